@@ -1,0 +1,251 @@
+"""The base of all configuration models, and the settings of a metrics source."""
+
+import math
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Final, Literal, Self
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, SecretStr, model_validator
+from pydantic.alias_generators import to_camel
+
+from watcher.snapshot import CPU, MEMORY
+
+SERVICE_ACCOUNT: Final = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+
+_UNIT_SECONDS: Final = {
+    "ns": 1e-9,
+    "us": 1e-6,
+    "µs": 1e-6,
+    "ms": 1e-3,
+    "s": 1,
+    "m": 60,
+    "h": 3600,
+    "d": 86400,
+    "w": 604800,
+}
+_NUMBER: Final = r"[0-9]+(?:\.[0-9]*)?|\.[0-9]+"
+_TERM: Final = re.compile(rf"({_NUMBER})({'|'.join(_UNIT_SECONDS)})")
+
+
+class Settings(BaseModel):
+    """Immutable, strict about unknown keys, and silent about input values, which may be secrets."""
+
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        alias_generator=to_camel,
+        populate_by_name=True,
+        hide_input_in_errors=True,
+        allow_inf_nan=False,
+    )
+
+
+def parse_duration(text: str) -> float:
+    """Seconds in Go-style text such as `1h30m`. Days (`3d`), weeks (`1w`) and bare seconds are accepted too."""
+    text = text.strip()
+    seconds = math.nan
+    if 0 < len(text) <= 64:
+        if re.fullmatch(_NUMBER, text):
+            seconds = float(text)
+        elif not _TERM.sub("", text):
+            seconds = sum(float(number) * _UNIT_SECONDS[unit] for number, unit in _TERM.findall(text))
+    if not seconds > 0:
+        raise ValueError(f"{text[:64]!r} is not a positive duration such as 15s, 1h30m or 3d")
+    return seconds
+
+
+def _to_seconds(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("expected a duration such as 15s, 1h30m or 3d")
+    return parse_duration(value) if isinstance(value, str) else value
+
+
+Duration = Annotated[float, Field(gt=0, allow_inf_nan=False), BeforeValidator(_to_seconds)]
+
+
+def header_secret(secret: SecretStr) -> SecretStr:
+    """Trim a value that is sent in a header. HTTP libraries quote the values they refuse, so refuse those here."""
+    text = secret.get_secret_value().strip()
+    if not (text.isascii() and text.isprintable()):
+        raise ValueError("must be one line of printable ASCII")
+    return SecretStr(text)
+
+
+HeaderSecret = Annotated[SecretStr, AfterValidator(header_secret)]
+HeaderName = Annotated[str, Field(pattern=r"^[A-Za-z0-9!#$%&'*+.^_`|~-]+$")]
+SignalName = Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9_-]{0,62}$")]
+LabelName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_./-]*$")]
+Query = Annotated[str, Field(pattern=r"\S")]
+ProviderType = Literal["Prometheus", "SignalFx", "KubernetesMetricsServer", "Datadog", "LoadWatcher"]
+
+
+class BasicAuth(Settings):
+    username: str = Field(pattern=r"^[^:]+$")
+    password: SecretStr | None = None
+    password_file: Path | None = None
+
+    @model_validator(mode="after")
+    def _one_password(self) -> Self:
+        if (self.password is None) == (self.password_file is None):
+            raise ValueError("set exactly one of password and passwordFile")
+        return self
+
+
+class TlsSettings(Settings):
+    ca_file: Path | None = None
+    cert_file: Path | None = None
+    key_file: Path | None = None
+
+    @model_validator(mode="after")
+    def _key_has_certificate(self) -> Self:
+        if self.key_file and not self.cert_file:
+            raise ValueError("keyFile needs certFile")
+        return self
+
+
+class Queries(Settings):
+    """Replacements for the built-in queries, in the source's own language."""
+
+    cpu: Query | None = None
+    memory: Query | None = None
+    unit: Literal["ratio", "percent"] | None = Field(
+        default=None, description="What these queries give. Default: percent for SignalFx, else ratio"
+    )
+    cpu_smoothing: Duration | None = Field(
+        default=None, description="The time that the CPU query averages over, when its text does not show it"
+    )
+
+
+class SignalSettings(Settings):
+    """One more per-node query. Its values keep the query's own unit."""
+
+    query: Query
+    overload_threshold: float | None = Field(
+        default=None, description="The overload filter rejects a node whose newest value is above this"
+    )
+    type: Literal["Bandwidth", "Storage", "Energy"] | None = Field(
+        default=None, description="The type shown in /watcher. Default: the signal's name"
+    )
+
+
+class ProviderSettings(Settings):
+    """Where node metrics come from. A superset of Trimaran's `metricProvider`."""
+
+    type: ProviderType = "KubernetesMetricsServer"
+    address: str | None = Field(default=None, description="Base URL, with any path prefix")
+    token: HeaderSecret | None = Field(default=None, description="Bearer token, SignalFx token or Datadog API key")
+    token_file: Path | None = Field(default=None, description="Holds the token; read again for every request")
+    app_key: HeaderSecret | None = Field(default=None, description="Datadog application key")
+    app_key_file: Path | None = None
+    basic_auth: BasicAuth | None = None
+    headers: dict[HeaderName, HeaderSecret] = Field(default_factory=dict, description="Such as X-Scope-OrgID")
+    params: dict[str, str] = Field(default_factory=dict, description="URL parameters added to every request")
+    tls: TlsSettings = TlsSettings()
+    insecure_skip_verify: bool = False
+    timeout: Duration = Field(default=10, description="Longest wait for one request")
+    max_reply_bytes: int = Field(default=64 * 2**20, gt=0, description="A larger reply is refused")
+    queries: Queries = Queries()
+    signals: dict[SignalName, SignalSettings] = Field(default_factory=dict, max_length=32)
+    node_label: LabelName | None = Field(default=None, description="The label, dimension or tag that names the node")
+    host_suffix: str = Field(default="", description="Dropped from a series' name if the whole name matches no node")
+    cluster_label: LabelName | None = Field(default=None, description="The label that holds clusterName")
+    cluster_name: str | None = Field(default=None, description="Selects one cluster in a source that holds several")
+    rate_range: Duration | None = Field(
+        default=None, description="Range of the CPU rate over raw node-exporter series. Default: fits the scrapes"
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_in_type(cls, data: Any) -> Any:
+        if not isinstance(data, Mapping):
+            return data
+        # Go programs and Helm templates write an unset field as an empty string.
+        data = {key: value for key, value in data.items() if value != "" or key not in _BLANK_MEANS_UNSET}
+        if isinstance(address := data.get("address"), str):
+            data.setdefault("type", "Prometheus")
+            address = address.strip().rstrip("/")
+            if data["type"] == "Datadog" and "://" not in address:
+                address = f"https://api.{address.removeprefix('api.')}"
+            data["address"] = address
+        return data
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        self._check_address()
+        self._check_credentials()
+        if reserved := [name for name in self.signals if name.lower() in (CPU, MEMORY, "mem")]:
+            raise ValueError(f"signals: {reserved[0]} is built in; change its query under queries")
+        if self.type in ("KubernetesMetricsServer", "LoadWatcher") and (self.queries.cpu or self.queries.memory):
+            raise ValueError(f"{self.type} has no query language, so queries cannot be set")
+        if self.type == "KubernetesMetricsServer" and self.signals:
+            raise ValueError("KubernetesMetricsServer has only CPU and memory, so signals cannot be set")
+        if self.cluster_label and not self.cluster_name:
+            raise ValueError("clusterLabel needs clusterName")
+        return self
+
+    def _check_address(self) -> None:
+        if self.type == "KubernetesMetricsServer":
+            return
+        if self.address is None:
+            if self.type == "LoadWatcher":
+                raise ValueError("LoadWatcher needs an address")
+            return
+        if "@" in self.address or "?" in self.address or "#" in self.address:
+            raise ValueError("address must hold no credentials, query or fragment; use basicAuth, token or params")
+        try:
+            url = urlsplit(self.address)
+            usable = url.scheme in ("http", "https") and url.hostname and url.port != 0
+        except ValueError:
+            usable = False
+        if not usable or not self.address.isprintable() or " " in self.address:
+            raise ValueError("address must be an http or https URL, such as http://prometheus.monitoring:9090")
+
+    def _check_credentials(self) -> None:
+        if self.token and self.token_file:
+            raise ValueError("set only one of token and tokenFile")
+        if self.app_key and self.app_key_file:
+            raise ValueError("set only one of appKey and appKeyFile")
+        if self.basic_auth and (self.token or self.token_file) and self.type in ("Prometheus", "LoadWatcher"):
+            raise ValueError("basicAuth and a token both need the Authorization header; set only one")
+
+
+_BLANK_MEANS_UNSET: Final = frozenset(
+    spelling for name in ProviderSettings.model_fields for spelling in (name, to_camel(name))
+)
+
+_VARIABLES: Final = {
+    "METRICS_PROVIDER_NAME": "type",
+    "METRICS_PROVIDER_ADDRESS": "address",
+    "METRICS_PROVIDER_TOKEN": "token",
+    "METRICS_PROVIDER_APP_KEY": "app_key",
+}
+
+
+def environment_overrides(environ: Mapping[str, str]) -> dict[str, Any]:
+    """The `ProviderSettings` fields, by their Python names, that load-watcher's environment variables set."""
+    found: dict[str, Any] = {field: environ.get(variable, "") for variable, field in _VARIABLES.items()}
+    # With the type named, variables left over from another vendor must not filter its queries.
+    for vendor in ("SIGNALFX", "DATADOG"):
+        if found["type"].strip().upper() in (vendor, ""):
+            for variable, field in (("CLUSTER_NAME", "cluster_name"), ("HOST_NAME_SUFFIX", "host_suffix")):
+                found[field] = environ.get(f"{vendor}_{variable}") or found.get(field, "")
+    found = {field: text.strip() for field, text in found.items() if text.strip()}
+    if skip := environ.get("INSECURE_SKIP_VERIFY", "").strip():
+        found["insecure_skip_verify"] = skip.lower() == "true"
+    if "ENABLE_OPENSHIFT_AUTH" in environ:
+        found["tls"] = {"ca_file": SERVICE_ACCOUNT / "ca.crt"}
+    return found
+
+
+def with_overrides(settings: ProviderSettings, overrides: Mapping[str, Any]) -> ProviderSettings:
+    """`settings` with the given fields (Python names) replaced, validated again."""
+    fields = settings.model_dump(exclude_unset=True)
+    for secret in ("token", "app_key"):
+        if secret in overrides:
+            fields.pop(f"{secret}_file", None)
+    merged = {**fields, **overrides}
+    if "tls" in overrides:
+        merged["tls"] = {**fields.get("tls", {}), **overrides["tls"]}
+    return ProviderSettings.model_validate(merged)
