@@ -1,0 +1,42 @@
+PYTHON ?= python3
+VENV ?= .venv
+WORKERS ?= 3
+BIN := $(VENV)/bin
+COMPILE := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate pyproject.toml
+
+.PHONY: help demo test unit lint lock bench
+
+help: ## List the targets
+	@sed -n 's/^\([a-z]*\):.*## /\1\t/p' Makefile
+
+demo: $(VENV)/.runtime ## Run the daemon on a simulated cluster
+	$(BIN)/loadaware demo $(ARGS)
+
+test: lint ## Run every check and test; fetches etcd, Kubernetes, Prometheus and Helm on first use
+	$(BIN)/python -m tests.support.programs
+	$(BIN)/pytest -q -rsfE --numprocesses $(WORKERS) --dist loadfile --durations 10 $(ARGS)
+
+unit: $(VENV)/.dev ## Run the tests that need no other program
+	$(BIN)/pytest -q --ignore tests/e2e $(ARGS)
+
+lint: $(VENV)/.dev ## Check style, types and import contracts
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(VENV)/.dev ## Run the benchmarks
+	$(BIN)/python -m benchmarks $(ARGS)
+
+lock: $(VENV)/.dev ## Bring the lock files in line with pyproject.toml; ARGS=--upgrade takes new releases
+	$(COMPILE) --group dev --output-file requirements/dev.lock $(ARGS)
+	$(COMPILE) --constraints requirements/dev.lock --output-file requirements/runtime.lock $(ARGS)
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "loadaware needs Python 3.11+: set PYTHON=")'
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.%: requirements/%.lock pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --requirement $<
+	$(BIN)/pip install --quiet --no-deps --editable .
+	@touch $@
