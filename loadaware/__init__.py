@@ -1,0 +1,1 @@
+"""Load-aware node scoring for Kubernetes. The only public Python module is `loadaware.plugin`."""

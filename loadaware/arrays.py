@@ -1,0 +1,18 @@
+"""Array types, and arithmetic that numpy does differently from Go."""
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+FloatArray = NDArray[np.float64]
+IntArray = NDArray[np.intp]
+BoolArray = NDArray[np.bool_]
+
+
+def round_half_up(values: ArrayLike) -> FloatArray:
+    """Round non-negative values as Go does; numpy sends halves to the even neighbour."""
+    return np.floor(np.asarray(values, dtype=np.float64) + 0.5)
+
+
+def share(part: FloatArray | float, whole: FloatArray, *, otherwise: float = 0.0) -> FloatArray:
+    """`part / whole`, or `otherwise` where `whole` is not positive."""
+    return np.divide(part, whole, out=np.full(whole.shape, otherwise), where=whole > 0)

@@ -1,0 +1,45 @@
+"""The `loadaware` command."""
+
+import sys
+from importlib import import_module
+from importlib.metadata import version
+from typing import Annotated, Final
+
+import typer
+
+from loadaware.config.errors import ConfigError
+from watcher.kubernetes import KubeError
+
+# Each is the function `command` in the module of the same name.
+_COMMANDS: Final = (
+    *("serve", "demo", "watch", "scheduler-config", "check-config", "doctor"),
+    *("top", "explain", "plan", "evict", "replay", "record"),
+)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"loadaware {version('loadaware')}")
+        raise typer.Exit
+
+
+def _root(
+    _: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    """Load-aware node scoring for the stock Kubernetes scheduler."""
+
+
+def build_app(names: tuple[str, ...] = _COMMANDS) -> typer.Typer:
+    app = typer.Typer(callback=_root, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+    for name in names:
+        app.command(name)(import_module(f"loadaware.cli.{name.replace('-', '_')}").command)
+    return app
+
+
+def main() -> None:
+    # Importing only the command that runs keeps replay and the demo out of the daemon's memory.
+    asked = tuple(name for name in sys.argv[1:2] if name in _COMMANDS)
+    try:
+        build_app(asked or _COMMANDS)(prog_name="loadaware")
+    except (ConfigError, KubeError) as error:
+        sys.exit(f"error: {error}")

@@ -1,0 +1,30 @@
+"""`loadaware check-config`."""
+
+import time
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from loadaware.config.loader import load_config
+from loadaware.listeners import plan_listeners
+from loadaware.runtime import build_placer
+
+
+def command(
+    file: Annotated[Path, typer.Argument(help="Ours, kube-scheduler's or clusternet's configuration.")],
+) -> None:
+    """Validate a configuration offline, and show what it enables."""
+    config = load_config(file)
+    plan_listeners(config.settings)
+    build_placer(config, time.time)
+    provider = config.settings.metric_provider
+    typer.echo(f"{file} is valid\nmetrics: {provider.type} {provider.address or ''}".rstrip())
+    for spec in config.profiles:
+        typer.echo(f"profile {spec.name}:" if spec.scheduler_name else "profile default, for any scheduler name:")
+        for point, names in spec.points.items():
+            if names:
+                shown = [f"{name} (weight {spec.weights[name]})" if point == "score" else name for name in names]
+                typer.echo(f"  {point}: {', '.join(shown)}")
+    for note in config.notes:
+        typer.echo(f"note: {note}")

@@ -1,0 +1,5 @@
+"""`loadaware demo`."""
+
+
+def command() -> None:
+    raise NotImplementedError

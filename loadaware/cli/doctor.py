@@ -1,0 +1,5 @@
+"""`loadaware doctor`."""
+
+
+def command() -> None:
+    raise NotImplementedError

@@ -1,0 +1,5 @@
+"""`loadaware evict`."""
+
+
+def command() -> None:
+    raise NotImplementedError

@@ -1,0 +1,5 @@
+"""`loadaware explain`."""
+
+
+def command() -> None:
+    raise NotImplementedError

@@ -1,0 +1,5 @@
+"""`loadaware plan`."""
+
+
+def command() -> None:
+    raise NotImplementedError

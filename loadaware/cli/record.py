@@ -1,0 +1,5 @@
+"""`loadaware record`."""
+
+
+def command() -> None:
+    raise NotImplementedError

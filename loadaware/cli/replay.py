@@ -1,0 +1,5 @@
+"""`loadaware replay`."""
+
+
+def command() -> None:
+    raise NotImplementedError

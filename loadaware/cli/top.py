@@ -1,0 +1,5 @@
+"""`loadaware top`."""
+
+
+def command() -> None:
+    raise NotImplementedError

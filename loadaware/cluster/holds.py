@@ -1,0 +1,110 @@
+"""Load that is on its way to a node, or has left it, but that the metrics do not show yet."""
+
+import math
+from dataclasses import dataclass
+from typing import Final, NamedTuple
+
+import numpy as np
+
+from loadaware.arrays import FloatArray, IntArray
+from loadaware.cluster.load import RESOURCES, SPANS, Load
+from loadaware.cluster.rows import Rows
+
+# After the spans comes the part of an estimate that exceeds the pod's request, for nodes that are scored from requests.
+BEYOND_REQUEST: Final = len(SPANS)
+
+
+class Estimate(NamedTuple):
+    """What a pod is expected to use, in millicores and bytes, and where that figure came from."""
+
+    cpu: float
+    memory: float
+    source: str
+
+
+@dataclass(slots=True)
+class Hold:
+    row: int
+    estimate: Estimate
+    # When the load began to exist; infinite until the pod's containers run.
+    since: float
+    # By resource and span: the hold in full, and the part of it that counts now.
+    full: FloatArray
+    counted: FloatArray
+
+
+def unseen_share(age: FloatArray, smoothing: FloatArray, span: FloatArray) -> FloatArray:
+    """How much of a step in load, `age` seconds before the newest sample, a mean over `span` does not show.
+
+    The source turns the step into a ramp that lasts `smoothing`, and the window averages that ramp.
+    """
+    smoothing, span = np.maximum(smoothing, 1e-3), np.maximum(span, 1e-3)
+    age = np.clip(age, 0.0, smoothing + span + 1)
+
+    def area_under_ramp(until: FloatArray) -> FloatArray:
+        rising = np.clip(until, 0.0, smoothing)
+        return rising * rising / (2 * smoothing) + np.maximum(until - smoothing, 0.0)
+
+    seen = (area_under_ramp(age) - area_under_ramp(age - span)) / span
+    return np.where(seen > 1 - 1e-6, 0.0, 1 - seen)
+
+
+class Holds:
+    def __init__(self, rows: Rows, load: Load) -> None:
+        self.by_key: dict[str, Hold] = {}
+        self.total = rows.column((len(RESOURCES), len(SPANS) + 1))
+        self._load = load
+
+    def __len__(self) -> int:
+        return len(self.by_key)
+
+    @property
+    def lifetime(self) -> float:
+        """Seconds after which a pod that runs is wholly in the longest window."""
+        return SPANS[-1] + max(self._load.signals[name].smoothing for name in RESOURCES) + self._load.stale_after
+
+    def add(
+        self, key: str, row: int, estimate: Estimate, *, requests: tuple[float, float], since: float = math.inf
+    ) -> None:
+        """A negative estimate stands for load that has left. A hold counts in full until the next `fade`."""
+        self.release(key)
+        full = np.array(
+            [
+                [*[amount] * len(SPANS), max(amount - request, 0.0)]
+                for amount, request in zip((estimate.cpu, estimate.memory), requests, strict=True)
+            ]
+        )
+        self.by_key[key] = Hold(row, estimate, since, full, full)
+        self.total.values[row] += full
+
+    def release(self, key: str) -> None:
+        hold = self.by_key.pop(key, None)
+        if hold is not None:
+            self.total.values[hold.row] -= hold.counted
+
+    def release_row(self, row: int) -> None:
+        for key in [key for key, hold in self.by_key.items() if hold.row == row]:
+            self.release(key)
+
+    def fade(self, now: float) -> None:
+        """Count of each hold only what the current snapshot does not show, and drop those that it shows in full."""
+        self.total.values.fill(0.0)
+        if not self.by_key:
+            return
+        holds = list(self.by_key.values())
+        rows = np.array([hold.row for hold in holds])
+        weights = self._weights(rows, np.array([hold.since for hold in holds]), now)
+        counted = np.array([hold.full for hold in holds]) * weights
+        np.add.at(self.total.values, rows, counted)
+        for hold, amounts in zip(holds, counted, strict=True):
+            hold.counted = amounts
+        alive = weights.any(axis=(1, 2)).tolist()
+        self.by_key = {key: hold for (key, hold), keep in zip(self.by_key.items(), alive, strict=True) if keep}
+
+    def _weights(self, rows: IntArray, since: FloatArray, now: float) -> FloatArray:
+        signals = [self._load.signals[name] for name in RESOURCES]
+        sampled_at = np.stack([signal.sampled_at.values[rows] for signal in signals], axis=1)
+        # A node without fresh data is scored from requests, so its holds may go by the clock.
+        age = np.maximum(sampled_at, now - self._load.stale_after) - since[:, None]
+        smoothing = np.array([signal.smoothing for signal in signals])
+        return unseen_share(age[:, :, None], smoothing[:, None], np.array([*SPANS, SPANS[-1]], dtype=float))

@@ -1,0 +1,67 @@
+"""Gives each node name a row that stays put, so that everything known about nodes can live in arrays."""
+
+from collections.abc import Sequence
+from itertools import repeat
+from typing import Any, Final
+from weakref import WeakSet
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from loadaware.arrays import IntArray
+
+# Stands for any node that we have not heard of: it has no size, pods or load.
+BLANK_ROW: Final = 0
+
+
+class Column:
+    """One value, or one small array, per row. Read `values` anew each time: it is replaced when rows are added."""
+
+    def __init__(self, length: int, shape: tuple[int, ...], dtype: DTypeLike, fill: float) -> None:
+        self.fill = fill
+        self.values: NDArray[Any] = np.full((length, *shape), fill, dtype)
+
+    def grow(self, length: int) -> None:
+        old = self.values
+        self.values = np.full((length, *old.shape[1:]), self.fill, old.dtype)
+        self.values[: len(old)] = old
+
+
+class Rows:
+    def __init__(self) -> None:
+        self.index: dict[str, int] = {}
+        self.names: list[str] = [""]
+        self._length = 64
+        self._free: list[int] = []
+        self._columns: WeakSet[Column] = WeakSet()
+
+    def column(self, shape: tuple[int, ...] = (), dtype: DTypeLike = np.float64, fill: float = 0) -> Column:
+        """A column that follows the rows for as long as its owner keeps it. A freed row goes back to `fill`."""
+        column = Column(self._length, shape, dtype, fill)
+        self._columns.add(column)
+        return column
+
+    def find(self, names: Sequence[str]) -> IntArray:
+        return np.fromiter(map(self.index.get, names, repeat(BLANK_ROW)), np.intp, len(names))
+
+    def claim(self, name: str) -> int:
+        row = self.index.get(name)
+        if row is None:
+            row = self.index[name] = self._free.pop() if self._free else self._append()
+            self.names[row] = name
+        return row
+
+    def free(self, row: int) -> None:
+        del self.index[self.names[row]]
+        self.names[row] = ""
+        self._free.append(row)
+        for column in self._columns:
+            column.values[row] = column.fill
+
+    def _append(self) -> int:
+        self.names.append("")
+        if len(self.names) > self._length:
+            self._length += self._length // 2
+            for column in self._columns:
+                column.grow(self._length)
+        return len(self.names) - 1

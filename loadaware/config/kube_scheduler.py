@@ -1,0 +1,132 @@
+"""Splits a KubeSchedulerConfiguration into our part and the stock scheduler's."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Final
+
+from pydantic import ConfigDict, Field
+
+from loadaware.cluster.records import DEFAULT_SCHEDULER
+from loadaware.config.errors import validate
+from loadaware.config.model import PluginConfig, Plugins, PluginSet, ProfileSettings, Section
+from loadaware.config.profiles import Dialect, resolve_profile
+from loadaware.scoring.spec import STOCK_WEIGHTS, ProfileSpec
+
+# We score for these two where a profile enables them as scorers. The stock scheduler never does beside us.
+REQUEST_SCORERS: Final = ("NodeResourcesFit", "NodeResourcesBalancedAllocation")
+_STOCK: Final = (
+    *REQUEST_SCORERS,
+    *STOCK_WEIGHTS,
+    *("DefaultBinder", "DefaultPreemption", "DynamicResources", "GangScheduling", "ImageLocality", "NodeName"),
+    *("NodeDeclaredFeatures", "NodePorts", "NodeUnschedulable", "NodeVolumeLimits", "PrioritySort", "SchedulingGates"),
+    *("VolumeBinding", "VolumeRestrictions", "VolumeZone"),
+)
+# Older files name these, and today's kube-scheduler would refuse them.
+_RETIRED: Final = (
+    *("AzureDiskLimits", "CinderLimits", "DefaultPodTopologySpread", "EBSLimits", "GCEPDLimits", "NodeLabel"),
+    *("NodePreferAvoidPods", "NodeResourcesLeastAllocated", "NodeResourcesMostAllocated", "RequestedToCapacityRatio"),
+    *("SelectorSpread", "ServiceAffinity"),
+)
+# Upstream's plugins replace the stock ones at these points. Ours work from outside, and need the stock ones there.
+_NEVER_DISABLED: Final = ("queueSort", "postFilter", "bind")
+_CARRIED_KEYS: Final = (
+    *("clientConnection", "leaderElection", "parallelism", "percentageOfNodesToScore", "extenders"),
+    *("podInitialBackoffSeconds", "podMaxBackoffSeconds", "enableProfiling", "enableContentionProfiling"),
+    "delayCacheUntilActive",
+)
+
+
+class _Plugins(Plugins):
+    pre_enqueue: PluginSet = PluginSet()
+    queue_sort: PluginSet = PluginSet()
+    unreserve: PluginSet = PluginSet()
+
+
+class _Profile(Section):
+    scheduler_name: str = DEFAULT_SCHEDULER
+    percentage_of_nodes_to_score: int | None = None
+    plugins: _Plugins = _Plugins()
+    plugin_config: list[PluginConfig] = Field(default_factory=list)
+
+
+class _File(Section):
+    model_config = ConfigDict(extra="ignore")
+    profiles: list[_Profile] = Field(default_factory=list)
+    leader_election: dict[str, Any] = Field(default_factory=dict)
+    extenders: list[dict[str, Any]] = Field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Split:
+    profiles: list[ProfileSpec]
+    # A KubeSchedulerConfiguration without our plugins, which `scheduler-config` builds on.
+    stock: dict[str, Any]
+    notes: list[str]
+
+
+def split(document: dict[str, Any]) -> Split:
+    profiles = validate(_File, document).profiles or [_Profile()]
+    stock = {key: document[key] for key in _CARRIED_KEYS if document.get(key) is not None}
+    notes = [f"{key} is left to kube-scheduler" for key in stock]
+    understood = ("apiVersion", "kind", "profiles", *_CARRIED_KEYS)
+    notes += [f"{key} is ignored: today's kube-scheduler has no such key" for key in document if key not in understood]
+
+    specs = []
+    for index, profile in enumerate(profiles):
+        path = f"profiles[{index}]"
+        scorers = {entry.name for entry in (*profile.plugins.score.enabled, *profile.plugins.multi_point.enabled)}
+        foreign = [name for name in (*_STOCK, *_RETIRED) if name not in scorers or name not in REQUEST_SCORERS]
+        ours = ProfileSettings(
+            scheduler_name=profile.scheduler_name, plugins=profile.plugins, plugin_config=profile.plugin_config
+        )
+        spec = resolve_profile(ours, path, Dialect(foreign=foreign, lenient=True), 100)
+        specs.append(replace(spec, stock_weights=_stock_weights(profile.plugins)))
+        notes += _profile_notes(profile, foreign, path)
+    return Split(specs, stock | {"profiles": [_stock_profile(profile) for profile in profiles]}, notes)
+
+
+def _lists(plugins: _Plugins) -> dict[str, PluginSet]:
+    return {field.alias or name: getattr(plugins, name) for name, field in _Plugins.model_fields.items()}
+
+
+def _profile_notes(profile: _Profile, foreign: list[str], path: str) -> list[str]:
+    lists = _lists(profile.plugins).values()
+    named = [entry.name for each in lists for entry in (*each.enabled, *each.disabled)]
+    named += [entry.name for entry in profile.plugin_config]
+    notes = [
+        f"{path}: {name} is left to kube-scheduler" if name in _STOCK else f"{path}: {name} is gone from kube-scheduler"
+        for name in dict.fromkeys(named)
+        if name in foreign
+    ]
+    for entry in profile.plugins.queue_sort.enabled:
+        if entry.name not in foreign:
+            notes.append(f"{path}: {entry.name} is ignored at queueSort: an extender cannot order the queue")
+    return notes
+
+
+def _stock_profile(profile: _Profile) -> dict[str, Any]:
+    plugins = {}
+    for point, lists in _lists(profile.plugins).items():
+        enabled = [entry for entry in lists.enabled if entry.name in _STOCK]
+        disabled = [entry for entry in lists.disabled if entry.name in (*_STOCK, "*") and point not in _NEVER_DISABLED]
+        if point == "multiPoint":
+            disabled = [entry for entry in disabled if entry.name not in ("PrioritySort", "DefaultPreemption")]
+        if (enabled or disabled) and point != "unreserve":
+            plugins[point] = PluginSet(enabled=enabled, disabled=disabled).model_dump(exclude_defaults=True)
+    stock = profile.model_dump(
+        by_alias=True, include={"scheduler_name", "percentage_of_nodes_to_score"}, exclude_none=True
+    )
+    configs = [
+        {"name": entry.name, "args": {key: value for key, value in entry.args.items() if key != "apiVersion"}}
+        for entry in profile.plugin_config
+        if entry.name in _STOCK
+    ]
+    return stock | {"plugins": plugins} | ({"pluginConfig": configs} if configs else {})
+
+
+def _stock_weights(plugins: _Plugins) -> dict[str, int]:
+    weights = dict(STOCK_WEIGHTS)
+    for lists in (plugins.multi_point, plugins.score):
+        disabled = {entry.name for entry in lists.disabled}
+        weights = {name: weight for name, weight in weights.items() if not disabled & {name, "*"}}
+        weights |= {entry.name: entry.weight or 1 for entry in lists.enabled if entry.name in STOCK_WEIGHTS}
+    return weights

@@ -1,0 +1,122 @@
+"""One way from a file, the environment and flags to a validated configuration, for every command."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from loadaware.config import kube_scheduler
+from loadaware.config.clusternet import read_clusternet
+from loadaware.config.documents import read_documents
+from loadaware.config.errors import ConfigError, nearest, validate
+from loadaware.config.model import Configuration, ProfileSettings
+from loadaware.config.profiles import OWN, resolve_profile
+from loadaware.plugins.trimaran import TrimaranArgs
+from loadaware.scoring.registry import ALIASES, plugin_class
+from loadaware.scoring.spec import ProfileSpec
+from watcher.settings import ProviderSettings, with_overrides
+
+_KINDS = ("Configuration", "KubeSchedulerConfiguration", "SchedulerConfiguration")
+
+
+@dataclass(frozen=True)
+class Config:
+    settings: Configuration
+    profiles: Sequence[ProfileSpec]
+    # What the user should know of how the file was read.
+    notes: Sequence[str] = ()
+    # The part of a KubeSchedulerConfiguration that belongs to the stock scheduler.
+    stock: Mapping[str, Any] = field(default_factory=dict, repr=False)
+
+    def needs(self, what: str) -> bool:
+        """Whether any enabled plugin has the class attribute `needs_<what>` set."""
+        return any(getattr(plugin_class(name), f"needs_{what}") for spec in self.profiles for name in spec.args)
+
+
+def load_config(path: Path | None) -> Config:
+    if path is None:
+        return config_from({})
+    try:
+        document, *others = read_documents(path)
+        if others:
+            raise ConfigError(f"expected one YAML document, found {len(others) + 1}")
+        return config_from(document)
+    except ConfigError as error:
+        raise ConfigError("\n".join(f"{path}: {line}" for line in str(error).splitlines())) from None
+
+
+def config_from(document: dict[str, Any]) -> Config:
+    kind = document.get("kind", "Configuration")
+    if kind == "Configuration":
+        config = _own(document)
+    elif kind == "KubeSchedulerConfiguration":
+        parts = kube_scheduler.split(document)
+        config = Config(Configuration(), parts.profiles, parts.notes, parts.stock)
+    elif kind == "SchedulerConfiguration":
+        config = Config(*read_clusternet(document))
+    else:
+        raise ConfigError(f"kind: {kind} is not a configuration that loadaware reads{nearest(str(kind), _KINDS)}")
+    for name, count in Counter(spec.name for spec in config.profiles).items():
+        if count > 1:
+            raise ConfigError(f"profiles: {count} profiles have the schedulerName {name}")
+    return _with_plugins_source(config)
+
+
+def overridden(config: Config, changes: Mapping[str, Any], provider_changes: Mapping[str, Any]) -> Config:
+    """Apply flags and environment variables. `changes` has dotted Python names, and None for what was not given."""
+    data: dict[str, Any] = dict(config.settings)
+    for key, value in changes.items():
+        if value is not None:
+            section, _, name = key.rpartition(".")
+            if section:
+                data[section] = {**dict(data[section]), name: value}
+            else:
+                data[name] = value
+    provider = config.settings.metric_provider
+    if provider_changes.get("type", provider.type) != provider.type:
+        # One vendor's token and queries must not be sent to another.
+        provider = ProviderSettings()
+    try:
+        data["metric_provider"] = with_overrides(provider, provider_changes)
+    except ValidationError as error:
+        raise ConfigError(f"metrics source: {error.errors()[0]['msg'].removeprefix('Value error, ')}") from None
+    return replace(config, settings=validate(Configuration, data))
+
+
+def _own(document: dict[str, Any]) -> Config:
+    settings = validate(Configuration, document)
+    specs, notes = [], []
+    for index, profile in enumerate(settings.profiles or [ProfileSettings()]):
+        spec = resolve_profile(profile, f"profiles[{index}]", OWN, settings.percentage_of_clusters_to_score)
+        specs.append(spec)
+        notes += [
+            f"profiles[{index}]: {entry.name} has arguments but is not enabled"
+            for entry in profile.plugin_config
+            if ALIASES.get(entry.name, entry.name) not in spec.args
+        ]
+    return Config(settings, specs, notes)
+
+
+def _with_plugins_source(config: Config) -> Config:
+    """Trimaran's plugins each name a metrics source. The daemon has one, so they must agree."""
+    sources: dict[str, ProviderSettings] = {}
+    if "metric_provider" in config.settings.model_fields_set:
+        sources["metricProvider"] = config.settings.metric_provider
+    for spec in config.profiles:
+        for name, args in spec.args.items():
+            where = f"{name} in profile {spec.name}"
+            if isinstance(args, TrimaranArgs) and args.watcher_address:
+                remote = {"type": "LoadWatcher", "address": args.watcher_address}
+                sources[where] = validate(ProviderSettings, remote, f"watcherAddress of {where}")
+            elif isinstance(args, TrimaranArgs) and args.metric_provider:
+                sources[where] = args.metric_provider
+    if not sources:
+        return config
+    (first, source), *others = sources.items()
+    for where, other in others:
+        if other.model_dump() != source.model_dump():
+            raise ConfigError(f"{first} and {where} name different metrics sources; one daemon reads one source")
+    return replace(config, settings=config.settings.model_copy(update={"metric_provider": source}))

@@ -1,0 +1,127 @@
+"""Merges a profile's plugin lists with the defaults, and validates each plugin's arguments."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Final
+
+from loadaware.config.errors import ConfigError, nearest, validate
+from loadaware.config.model import PluginEntry, PluginSet, ProfileSettings
+from loadaware.scoring.plugin import POINTS, Plugin
+from loadaware.scoring.registry import ALIASES, plugin_class, plugin_names
+from loadaware.scoring.spec import ProfileSpec
+from watcher.settings import Settings
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """How one of the formats that we read treats plugin lists."""
+
+    # By extension point: plugin names and their weights.
+    defaults: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
+    # Names that are another program's business, and are passed over.
+    foreign: Collection[str] = ()
+    # Upstream's plugins use points that ours need no method at, so their files list those too.
+    lenient: bool = False
+    weight_required: bool = False
+
+
+OWN: Final = Dialect(defaults={"filter": {"Overload": 1}, "score": {"OverloadRisk": 1}})
+
+
+def resolve_profile(settings: ProfileSettings, path: str, dialect: Dialect, percentage_to_score: int) -> ProfileSpec:
+    everywhere = _enabled(settings.plugins.multi_point, f"{path}.plugins.multiPoint", dialect)
+    nowhere = _disabled(settings.plugins.multi_point, f"{path}.plugins.multiPoint", dialect)
+    merged = {}
+    for point, method in POINTS.items():
+        defaults = _without(dialect.defaults.get(point, {}), nowhere)
+        defaults |= {name: entry.weight or 1 for name, (entry, _) in everywhere.items() if _runs_at(name, point)}
+        merged[point] = _merge(point, defaults, getattr(settings.plugins, method), f"{path}.plugins.{point}", dialect)
+
+    enabled = {name for names in merged.values() for name in names}
+    own_percentage = settings.percentage_of_clusters_to_score
+    return ProfileSpec(
+        scheduler_name=settings.scheduler_name,
+        points={point: tuple(names) for point, names in merged.items()},
+        weights=merged["score"],
+        args=_arguments(settings, enabled, path, dialect),
+        percentage_to_score=percentage_to_score if own_percentage is None else own_percentage,
+    )
+
+
+def _merge(point: str, defaults: dict[str, int], lists: PluginSet, path: str, dialect: Dialect) -> dict[str, int]:
+    """An enabled default keeps its place; other enabled plugins follow in order."""
+    merged = _without(defaults, _disabled(lists, path, dialect))
+    for name, (entry, where) in _enabled(lists, path, dialect).items():
+        if not _runs_at(name, point):
+            if dialect.lenient and point != "score":
+                continue
+            points = ", ".join(each for each in POINTS if _runs_at(name, each))
+            raise ConfigError(f"{where}: {name} does not run at {point}; it runs at {points}")
+        # kube-scheduler reads a weight of 0 as 1.
+        refused = (0, None) if dialect.weight_required else () if dialect.lenient else (0,)
+        if point == "score" and entry.weight in refused:
+            raise ConfigError(f"{where}.weight: the score plugin {name} needs a weight of 1 or more")
+        merged[name] = entry.weight or 1
+    return merged
+
+
+def _without(defaults: Mapping[str, int], disabled: set[str]) -> dict[str, int]:
+    return {name: weight for name, weight in defaults.items() if not disabled & {name, "*"}}
+
+
+def _enabled(lists: PluginSet, path: str, dialect: Dialect) -> dict[str, tuple[PluginEntry, str]]:
+    enabled = {}
+    for index, entry in enumerate(lists.enabled):
+        if entry.name not in dialect.foreign:
+            where = f"{path}.enabled[{index}]"
+            name = _known_name(entry.name, where, dialect)
+            if name in enabled:
+                raise ConfigError(f"{where}: {name} is enabled twice")
+            enabled[name] = (entry, where)
+    return enabled
+
+
+def _disabled(lists: PluginSet, path: str, dialect: Dialect) -> set[str]:
+    if dialect is OWN:
+        # Other formats ignore unknown names here. In ours, a misspelt one would leave a default on in silence.
+        for index, entry in enumerate(lists.disabled):
+            if entry.name != "*":
+                _known_name(entry.name, f"{path}.disabled[{index}]", dialect)
+    return {ALIASES.get(entry.name, entry.name) for entry in lists.disabled}
+
+
+def _arguments(settings: ProfileSettings, enabled: set[str], path: str, dialect: Dialect) -> dict[str, Settings]:
+    given: dict[str, Settings] = {}
+    for index, entry in enumerate(settings.plugin_config):
+        if entry.name not in dialect.foreign:
+            where = f"{path}.pluginConfig[{index}]"
+            name = _known_name(entry.name, where, dialect)
+            if name in given:
+                raise ConfigError(f"{where}: {name} is configured twice")
+            args = {key: value for key, value in entry.args.items() if key not in ("apiVersion", "kind")}
+            given[name] = validate(_class(name).arguments, args, f"{where}.args")
+    return {
+        name: given[name]
+        if name in given
+        else validate(_class(name).arguments, {}, f"{path}.pluginConfig[{name}].args")
+        for name in sorted(enabled)
+    }
+
+
+def _known_name(name: str, where: str, dialect: Dialect) -> str:
+    name = ALIASES.get(name, name)
+    if name not in plugin_names():
+        raise ConfigError(f"{where}.name: unknown plugin {name}{nearest(name, [*plugin_names(), *dialect.foreign])}")
+    return name
+
+
+def _runs_at(name: str, point: str) -> bool:
+    plugin = _class(name)
+    return plugin.implements(POINTS[point]) or point in plugin.also_at
+
+
+def _class(name: str) -> type[Plugin[Any]]:
+    try:
+        return plugin_class(name)
+    except ValueError as error:
+        raise ConfigError(str(error)) from None

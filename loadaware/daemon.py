@@ -1,0 +1,90 @@
+"""The order in which the daemon starts and stops."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AsyncExitStack
+from typing import Final
+
+from loadaware.config.loader import Config
+from loadaware.eviction.service import EvictionService
+from loadaware.extender.binding import Binder
+from loadaware.extender.service import Extender
+from loadaware.history.service import HistoryService
+from loadaware.kube.sync import ClusterSync
+from loadaware.kube.waker import Waker
+from loadaware.listeners import listening, plan_listeners
+from loadaware.nodescore.writer import NodeScoreWriter
+from loadaware.plugin_tasks import PluginTasks
+from loadaware.runtime import Runtime, Service
+from loadaware.web.api import Api
+from loadaware.web.decisions import Decisions
+from loadaware.web.metrics import Metrics
+from loadaware.web.status import StatusPage
+from watcher.kubernetes import KubeApi
+from watcher.poller import Watcher
+from watcher.providers import Provider
+from watcher.snapshot import WINDOWS
+
+log = logging.getLogger(__name__)
+
+_SERVICES: Final = (
+    ClusterSync,
+    PluginTasks,
+    HistoryService,
+    Extender,
+    Binder,
+    Waker,
+    NodeScoreWriter,
+    EvictionService,
+    Decisions,
+    Api,
+    Metrics,
+    StatusPage,
+)
+
+
+async def run_daemon(
+    config: Config, kube: KubeApi, provider: Provider, extra: Sequence[Callable[[Runtime], Service]] = ()
+) -> None:
+    """Serve until cancelled. Probes answer first and stop last; no work outlives this call."""
+    settings = config.settings
+    listeners = plan_listeners(settings)
+    for note in config.notes:
+        log.info("%s", note)
+    if not any(listener.extender_routes for listener in listeners):
+        log.info("the extender is not served: --listen is not loopback and there is no --extender-listen")
+
+    async with AsyncExitStack() as stack:
+        watcher = Watcher(
+            provider,
+            poll_interval=settings.poll_interval,
+            stale_after=settings.stale_after,
+            retention=max(*WINDOWS, settings.evict_after + settings.stale_after),
+        )
+        stack.push_async_callback(watcher.close)
+        runtime = Runtime(config, kube, watcher)
+        for make in (*_SERVICES, *extra):
+            runtime.services.append(make(runtime))
+
+        for listener in listeners:
+            routes = [route for each in runtime.services for route in each.routes() if listener.public_routes]
+            routes += [
+                route for each in runtime.services for route in each.extender_routes() if listener.extender_routes
+            ]
+            await stack.enter_async_context(listening(listener, routes, settings.extender.max_request_bytes))
+
+        # The lease is given up only after the work that it guards has stopped.
+        async with asyncio.TaskGroup() as outer:
+            outer.create_task(_for_ever("leadership", runtime.leadership.run), name="leadership")
+            async with asyncio.TaskGroup() as work:
+                for service in runtime.services:
+                    if type(service).run is not Service.run:
+                        name = type(service).__name__
+                        work.create_task(_for_ever(name, service.run), name=name)
+
+
+async def _for_ever(name: str, run: Callable[[], Awaitable[None]]) -> None:
+    """A task group ignores a clean return, and a dead task must not hide behind a healthy server."""
+    await run()
+    raise RuntimeError(f"{name} has stopped")

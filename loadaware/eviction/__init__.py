@@ -1,0 +1,1 @@
+"""Relieves hot nodes."""

@@ -1,0 +1,7 @@
+"""The `bind` and `preempt` verbs."""
+
+from loadaware.runtime import Service
+
+
+class Binder(Service):
+    pass

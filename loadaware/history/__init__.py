@@ -1,0 +1,1 @@
+"""What each workload really uses, learned from its past."""

@@ -1,0 +1,7 @@
+"""Feeds the history from the metrics source."""
+
+from loadaware.runtime import Service
+
+
+class HistoryService(Service):
+    pass

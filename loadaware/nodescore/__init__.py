@@ -1,0 +1,1 @@
+"""NodeScore objects: their schema, their status, and the writer."""

@@ -1,0 +1,1 @@
+"""One module for each plugin. `loadaware.scoring.registry` lists them."""

@@ -1,0 +1,95 @@
+"""Applies a changed configuration file, whole or not at all."""
+
+import asyncio
+import logging
+import signal
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Final
+
+from prometheus_client import Gauge
+
+from loadaware.config.errors import ConfigError
+from loadaware.config.loader import Config
+from loadaware.config.model import Configuration
+from loadaware.runtime import Runtime, Service
+from watcher.findings import Finding
+
+log = logging.getLogger(__name__)
+
+_CHECK_INTERVAL: Final = 1.0
+# Listeners, connections and stores are built from these once.
+_NEED_RESTART: Final = (
+    *("listen", "kubeconfig", "namespace", "metricProvider", "pollInterval", "staleAfter", "evictAfter", "history"),
+    *("leaderElection", "extender.listen", "extender.tls", "extender.scale", "extender.maxRequestBytes"),
+    *("nodeScore.enabled", "telemetry.decisionLogSize"),
+)
+
+
+class Reloader(Service):
+    def __init__(self, runtime: Runtime, path: Path | None, load: Callable[[], Config]) -> None:
+        super().__init__(runtime)
+        self._path = path
+        self._load = load
+        self._problem = ""
+        self._seen = self._identity()
+        self._asked = asyncio.Event()
+        good = Gauge(
+            "loadaware_config_last_reload_successful",
+            "0 while the file is bad and an older configuration is in force",
+            registry=runtime.registry,
+        )
+        good.set_function(lambda: not self._problem)
+        self._loaded_at = Gauge(
+            "loadaware_config_last_reload_success_timestamp_seconds",
+            "When the configuration in force was loaded",
+            registry=runtime.registry,
+        )
+        self._loaded_at.set(runtime.clock())
+        asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, self._asked.set)
+
+    def findings(self) -> Iterable[Finding]:
+        if self._problem:
+            yield Finding("config", False, self._problem, "Correct the file; `loadaware check-config` tests it")
+
+    async def run(self) -> None:
+        while True:
+            await asyncio.sleep(_CHECK_INTERVAL)
+            identity = self._identity()
+            if self._asked.is_set() or identity != self._seen:
+                self._asked.clear()
+                self._seen = identity
+                await self._reload()
+
+    def _identity(self) -> tuple[int, ...]:
+        """`stat` follows links, so it also sees the symlink swap by which a ConfigMap is updated."""
+        try:
+            status = self._path.stat() if self._path else None
+        except OSError:
+            return ()
+        return (status.st_ino, status.st_mtime_ns, status.st_size) if status else ()
+
+    async def _reload(self) -> None:
+        runtime = self.runtime
+        try:
+            config = await asyncio.to_thread(self._load)
+            if changed := _changed_for_restart(runtime.settings, config.settings):
+                raise ConfigError(f"a change to {', '.join(changed)} needs a restart")
+            runtime.placer.set_profiles(config.profiles)
+        except ConfigError as error:
+            self._problem = f"the configuration was not reloaded, and the old one stays in force: {error}"
+            log.error("%s", self._problem.replace("\n", "; "))
+            return
+        runtime.config, self._problem = config, ""
+        self._loaded_at.set(runtime.clock())
+        log.info("reloaded the configuration")
+
+
+def _changed_for_restart(old: Configuration, new: Configuration) -> list[str]:
+    before, after = old.model_dump(by_alias=True), new.model_dump(by_alias=True)
+    changed = []
+    for key in _NEED_RESTART:
+        section, _, name = key.rpartition(".")
+        if before.get(section, before)[name] != after.get(section, after)[name]:
+            changed.append(key)
+    return changed

@@ -1,0 +1,1 @@
+"""The plugin framework: profiles, and the one path from a pod and some nodes to a decision."""

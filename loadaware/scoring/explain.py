@@ -1,0 +1,110 @@
+"""Why each node would or would not get a pod. Holds nothing."""
+
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from loadaware.arrays import FloatArray, round_half_up
+from loadaware.cluster.holds import Estimate
+from loadaware.cluster.load import RESOURCES
+from loadaware.cluster.records import Pod
+from loadaware.cluster.view import Nodes
+from loadaware.scoring.placer import Placer
+from loadaware.scoring.plugin import Plugin
+from loadaware.scoring.profile import Profile
+from watcher.snapshot import CPU, MEMORY
+
+
+class PodEstimate(msgspec.Struct, rename="camel"):
+    cpu_cores: float
+    memory_bytes: float
+    source: str
+
+    @classmethod
+    def of(cls, estimate: Estimate) -> "PodEstimate":
+        return cls(round(estimate.cpu / 1000, 4), round(estimate.memory), estimate.source)
+
+
+class NodeExplanation(msgspec.Struct, rename="camel", gc=False):
+    name: str
+    score: int
+    plugins: dict[str, int]
+    # "Plugin: reason" if a filter turns the node down.
+    rejected: str | None
+    state: str
+    # Shares of allocatable with holds and the pod added.
+    projected_cpu: float
+    projected_mem: float
+    signals: dict[str, float | None]
+    reasons: dict[str, str]
+
+
+class Explanation(msgspec.Struct):
+    profile: str
+    estimate: PodEstimate
+    # Best first; rejected nodes come last.
+    nodes: list[NodeExplanation]
+
+
+def explain(placer: Placer, profile: Profile, pod: Pod) -> Explanation:
+    nodes = placer.view(pod, profile)
+    verdict = profile.filter(pod, nodes, placer.extra_filters)
+    total, by_plugin = profile.score(pod, nodes)
+    if verdict.rejected:
+        # Some plugins normalise over their candidates, and the scheduler shows them only those that passed.
+        among_passed = profile.score(pod, nodes.subset(verdict.passed))
+        total[verdict.passed] = among_passed.total
+        by_plugin = {name: scores.copy() for name, scores in by_plugin.items()}
+        for name, scores in among_passed.by_plugin.items():
+            by_plugin[name][verdict.passed] = scores
+    rejections = np.full(len(nodes), None, object)
+    for each in verdict.rejected:
+        rejections[each.mask] = f"{each.plugin}: {each.reason}"
+
+    cpu = nodes.projected(CPU)
+    extra_signals = [name for name in placer.cluster.load.signals if name not in RESOURCES]
+    reasons = {
+        name: texts
+        for name, plugin in profile.plugins.items()
+        if (texts := profile.guarded(plugin, _reasons, plugin, pod, nodes))
+    }
+    explained = list(
+        map(
+            NodeExplanation,
+            nodes.names(),
+            _whole(total),
+            _by_node({name: _whole(scores) for name, scores in by_plugin.items()}, len(nodes)),
+            rejections.tolist(),
+            nodes.states(),
+            cpu.round(4).tolist(),
+            nodes.projected(MEMORY).round(4).tolist(),
+            _by_node({name: or_null(nodes.measured(name)) for name in extra_signals}, len(nodes)),
+            _by_node(reasons, len(nodes)),
+        )
+    )
+    order = np.lexsort((cpu, -total, ~verdict.passed)).tolist()
+    return Explanation(profile.name, PodEstimate.of(nodes.incoming), [explained[index] for index in order])
+
+
+def or_null(values: FloatArray, digits: int = 6) -> list[float | None]:
+    """For JSON, which has no NaN or infinity."""
+    column = values.round(digits).astype(object)
+    column[~np.isfinite(values)] = None
+    return list(column)
+
+
+def _reasons(plugin: Plugin[Any], pod: Pod, nodes: Nodes) -> list[str]:
+    reasons = [str(reason) for reason in plugin.describe(pod, nodes) or ()] if len(nodes) else []
+    if reasons and len(reasons) != len(nodes):
+        raise ValueError("describe must give one reason for each node")
+    return reasons
+
+
+def _whole(scores: FloatArray) -> list[int]:
+    whole: list[int] = round_half_up(scores).astype(int).tolist()
+    return whole
+
+
+def _by_node(columns: dict[str, list[Any]], count: int) -> list[dict[str, Any]]:
+    return [{name: column[index] for name, column in columns.items()} for index in range(count)]

@@ -1,0 +1,193 @@
+"""Runs one profile's plugins. A plugin that fails is counted, logged and left out; the pod still schedules."""
+
+import logging
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from loadaware.arrays import BoolArray, FloatArray
+from loadaware.cluster.holds import Estimate
+from loadaware.cluster.records import Pod
+from loadaware.cluster.state import estimate_from_requests
+from loadaware.cluster.view import Nodes
+from loadaware.scoring.plugin import POINTS, Context, Plugin, Refuse, Rejection
+from loadaware.scoring.registry import plugin_class
+from loadaware.scoring.spec import ProfileSpec
+
+log = logging.getLogger(__name__)
+R = TypeVar("R")
+
+
+class Rejected(NamedTuple):
+    plugin: str
+    reason: str
+    mask: BoolArray
+
+
+@dataclass(slots=True)
+class Verdict:
+    """Masks over the nodes that were filtered. Each rejected node is in one entry: that of its first rejection."""
+
+    passed: BoolArray
+    rejected: list[Rejected]
+    # Every node was rejected softly, and the least bad one admitted.
+    last_resort: bool = False
+
+
+class Scores(NamedTuple):
+    total: FloatArray
+    by_plugin: dict[str, FloatArray]
+
+
+class Profile:
+    def __init__(self, spec: ProfileSpec, context: Context) -> None:
+        self.spec = spec
+        self.name = spec.name
+        self.plugins: dict[str, Plugin[Any]] = {}
+        for name in dict.fromkeys(name for point in ("score", *POINTS) for name in spec.points.get(point, ())):
+            self.plugins[name] = plugin_class(name)(spec.args[name], context)
+            self.plugins[name].name = name
+        self.at = {
+            point: [self.plugins[name] for name in spec.points.get(point, ()) if self.plugins[name].implements(method)]
+            for point, method in POINTS.items()
+        }
+        # By plugin name.
+        self.failures: Counter[str] = Counter()
+        self._estimators = self.implementing("estimate")
+        self._observers = self.implementing("placed")
+        self._total_weight = sum(spec.weights[plugin.name] for plugin in self.at["score"])
+
+    @property
+    def strict(self) -> bool:
+        """Whether the profile can leave a pod with no node."""
+        return bool(self.at["preFilter"]) or any(plugin.strict for plugin in self.at["filter"])
+
+    def implementing(self, method: str) -> list[Plugin[Any]]:
+        return [plugin for plugin in self.plugins.values() if plugin.implements(method)]
+
+    def guarded(self, plugin: Plugin[Any], call: Callable[..., R], *args: object) -> R | None:
+        try:
+            return call(*args)
+        except Exception:
+            self.report_failure(plugin)
+            return None
+
+    def report_failure(self, plugin: Plugin[Any]) -> None:
+        """Call while handling the exception. Logs at the 1st, 2nd, 4th, ... failure, so as not to flood."""
+        self.failures[plugin.name] += 1
+        if self.failures[plugin.name].bit_count() == 1:
+            log.exception("plugin %s of profile %s failed and is left out", plugin.name, self.name)
+
+    def notify(self, point: str, *args: object) -> None:
+        """Run a synchronous extension point that returns nothing."""
+        for plugin in self.at[point]:
+            self.guarded(plugin, getattr(plugin, POINTS[point]), *args)
+
+    def placed(self, pod: Pod, row: int) -> None:
+        for plugin in self._observers:
+            self.guarded(plugin, plugin.placed, pod, row)
+
+    def removed(self, pod: Pod, row: int) -> None:
+        for plugin in self._observers:
+            self.guarded(plugin, plugin.removed, pod, row)
+
+    def unreserve(self, pod: Pod, node: str) -> None:
+        for plugin in reversed(self.at["reserve"]):
+            self.guarded(plugin, plugin.unreserve, pod, node)
+
+    def estimate(self, pod: Pod) -> Estimate:
+        for plugin in self._estimators:
+            if estimate := self.guarded(plugin, _checked_estimate, plugin, pod):
+                return estimate
+        return estimate_from_requests(pod)
+
+    def filter(self, pod: Pod, nodes: Nodes, extra: Sequence[Plugin[Any]] = ()) -> Verdict:
+        verdict = Verdict(np.ones(len(nodes), bool), [])
+        soft: list[tuple[str, Rejection]] = []
+        for name, rejection in self._rejections(pod, nodes, extra):
+            if rejection.severity is None:
+                _reject(verdict, name, rejection.reason, rejection.mask)
+            elif rejection.mask.any():
+                soft.append((name, rejection))
+        spared = _last_resort(verdict.passed, [rejection for _, rejection in soft]) if soft else None
+        verdict.last_resort = spared is not None
+        for name, rejection in soft:
+            mask = rejection.mask if spared is None else rejection.mask & (np.arange(len(nodes)) != spared)
+            _reject(verdict, name, rejection.reason, mask)
+        return verdict
+
+    def score(self, pod: Pod, nodes: Nodes) -> Scores:
+        """The weighted mean of the scorers. One that abstains or fails gives 0 to every node."""
+        total, by_plugin = np.zeros(len(nodes)), {}
+        if len(nodes):
+            self.notify("preScore", pod, nodes)
+        for plugin in self.at["score"]:
+            scores = self.guarded(plugin, _checked_scores, plugin, pod, nodes) if len(nodes) else None
+            by_plugin[plugin.name] = np.zeros(len(nodes)) if scores is None else scores
+            total += by_plugin[plugin.name] * self.spec.weights[plugin.name]
+        return Scores(total / max(self._total_weight, 1), by_plugin)
+
+    def _rejections(self, pod: Pod, nodes: Nodes, extra: Sequence[Plugin[Any]]) -> Iterable[tuple[str, Rejection]]:
+        for plugin in self.at["preFilter"]:
+            if refusal := self.guarded(plugin, _refusal, plugin, pod, nodes):
+                return [(plugin.name, refusal)]
+        return [
+            (plugin.name, rejection)
+            for plugin in (*self.at["filter"], *extra)
+            for rejection in self.guarded(plugin, _checked_rejections, plugin, pod, nodes) or ()
+        ]
+
+
+def _reject(verdict: Verdict, plugin: str, reason: str, mask: BoolArray) -> None:
+    newly = mask & verdict.passed
+    if newly.any():
+        verdict.passed &= ~newly
+        verdict.rejected.append(Rejected(plugin, reason, newly))
+
+
+def _last_resort(passed: BoolArray, soft: list[Rejection]) -> int | None:
+    """The least bad node, if soft rejections would leave none."""
+    rejected = np.logical_or.reduce([rejection.mask for rejection in soft])
+    if not passed.any() or (passed & ~rejected).any():
+        return None
+    worst = np.max([np.where(each.mask, each.severity, -np.inf) for each in soft if each.severity is not None], axis=0)
+    candidates = np.flatnonzero(passed)
+    return int(candidates[worst[candidates].argmin()])
+
+
+def _refusal(plugin: Plugin[Any], pod: Pod, nodes: Nodes) -> Rejection | None:
+    try:
+        plugin.pre_filter(pod, nodes)
+    except Refuse as refusal:
+        return Rejection(np.ones(len(nodes), bool), str(refusal))
+    return None
+
+
+def _checked_estimate(plugin: Plugin[Any], pod: Pod) -> Estimate | None:
+    estimate = plugin.estimate(pod)
+    if estimate is not None and not (0 <= estimate.cpu < np.inf and 0 <= estimate.memory < np.inf):
+        raise ValueError(f"an estimate must be finite and not negative: {estimate}")
+    return estimate
+
+
+def _checked_rejections(plugin: Plugin[Any], pod: Pod, nodes: Nodes) -> list[Rejection]:
+    rejections, shape = list(plugin.filter(pod, nodes)), (len(nodes),)
+    for each in rejections:
+        well_formed = each.mask.shape == shape and each.mask.dtype == bool and isinstance(each.reason, str)
+        if not well_formed or (each.severity is not None and each.severity.shape != shape):
+            raise ValueError("a rejection needs a reason and one boolean for each node")
+    return rejections
+
+
+def _checked_scores(plugin: Plugin[Any], pod: Pod, nodes: Nodes) -> FloatArray | None:
+    result = plugin.score(pod, nodes)
+    if result is None:
+        return None
+    scores = np.asarray(result, dtype=np.float64)
+    # NaN fails both comparisons.
+    if scores.shape != (len(nodes),) or not (scores.min() >= 0 and scores.max() <= 100):
+        raise ValueError("scores must be one number from 0 to 100 for each node")
+    return scores

@@ -1,0 +1,63 @@
+"""Plugins by name. A plugin's module is imported only when a configuration names it."""
+
+from functools import cache
+from importlib.metadata import EntryPoint, entry_points
+from typing import Any, Final
+
+from loadaware.scoring.plugin import Plugin
+
+ENTRY_POINT_GROUP: Final = "loadaware.plugins"
+
+_BUILT_IN: Final = {
+    "Coscheduling": "coscheduling",
+    "DynamicAssigner": "assigners",
+    "EdgeScoring": "edge_scoring",
+    "LoadAwareScheduling": "load_aware_scheduling",
+    "LoadVariationRiskBalancing": "load_variation_risk_balancing",
+    "LowRiskOverCommitment": "low_risk_over_commitment",
+    "NodeResourceTopologyMatch": "node_resource_topology_match",
+    "NodeResourcesAllocatable": "node_resources_allocatable",
+    "NodeResourcesBalancedAllocation": "node_resources_balanced_allocation",
+    "NodeResourcesFit": "node_resources_fit",
+    "NodeScore": "node_score",
+    "Overload": "overload",
+    "OverloadRisk": "overload_risk",
+    "Peaks": "peaks",
+    "Predictor": "predictor",
+    "PreemptionToleration": "preemption_toleration",
+    "StaticAssigner": "assigners",
+    "TaintToleration": "taint_toleration",
+    "TargetLoadPacking": "target_load_packing",
+    "WorkloadPolicy": "workload_policy",
+}
+# Upstream's other names for our plugins.
+ALIASES: Final = {"LeafNodeWorkloadPolicy": "WorkloadPolicy"}
+
+
+@cache
+def _entries() -> dict[str, list[EntryPoint]]:
+    entries = {
+        name: [EntryPoint(name, f"loadaware.plugins.{module}:{name}", ENTRY_POINT_GROUP)]
+        for name, module in _BUILT_IN.items()
+    }
+    for entry in entry_points(group=ENTRY_POINT_GROUP):
+        entries.setdefault(entry.name, []).append(entry)
+    return entries
+
+
+def plugin_names() -> list[str]:
+    return sorted(_entries())
+
+
+def plugin_class(name: str) -> type[Plugin[Any]]:
+    """Raises KeyError for an unknown name, and ValueError for a plugin that cannot be used."""
+    entry, *rivals = _entries()[name]
+    if rivals:
+        raise ValueError(f"both {entry.value} and {rivals[0].value} claim the plugin name {name}")
+    try:
+        found = entry.load()
+    except Exception as error:
+        raise ValueError(f"cannot load the plugin {name} from {entry.value}: {error!r}") from error
+    if not (isinstance(found, type) and issubclass(found, Plugin)):
+        raise ValueError(f"{entry.value} is not a subclass of loadaware.plugin.Plugin")
+    return found

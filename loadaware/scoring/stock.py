@@ -1,0 +1,152 @@
+"""Foresees the points that kube-scheduler's own soft preferences will add to ours.
+
+Each time they overrule our pick, its hold sits on the wrong node until the binding shows. So we pick the node that will
+win once they are added. Pods that a selector matches are taken to be the pod's siblings; preferences for other
+workloads' pods and for cached images are not foreseen.
+"""
+
+import math
+import zlib
+from collections.abc import Mapping
+from typing import Final
+
+import msgspec
+import numpy as np
+
+from loadaware.arrays import FloatArray, IntArray
+from loadaware.cluster import wire
+from loadaware.cluster.matching import selects, term_matches, tolerates
+from loadaware.cluster.records import Node, Pod
+from loadaware.cluster.state import Cluster
+from loadaware.cluster.view import Nodes
+
+HOSTNAME: Final = "kubernetes.io/hostname"
+_DEFAULT_SPREAD: Final = ((HOSTNAME, 3), ("topology.kubernetes.io/zone", 5))
+_SPREAD_BY_DEFAULT: Final = ("ReplicaSet", "ReplicationController", "StatefulSet")
+
+
+def soft_taints(pod: Pod, nodes: Nodes) -> FloatArray:
+    """How many PreferNoSchedule taints of each node the pod does not tolerate."""
+    tolerations = pod.constraints.tolerations
+
+    def count(node: Node) -> float:
+        return sum(taint.effect == "PreferNoSchedule" and not tolerates(tolerations, taint) for taint in node.taints)
+
+    return nodes.derive(("soft taints", msgspec.json.encode(tolerations)), count)
+
+
+def has_unforeseen_preferences(pod: Pod) -> bool:
+    """Whether the pod prefers to be near, or away from, pods other than its siblings."""
+    return any(not selects(term.label_selector, pod.labels) for _, term in _pod_preferences(pod)) or any(
+        not selects(each.label_selector, pod.labels) for each in _soft_spread(pod)
+    )
+
+
+class StockScorers:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._domains: dict[str, IntArray] = {}
+        self._domains_version = -1
+
+    def points(self, pod: Pod, nodes: Nodes, weights: Mapping[str, int]) -> FloatArray | float:
+        """In the scheduler's unit, up to a constant."""
+        points: FloatArray | float = 0.0
+        for name, scorer in (
+            ("TaintToleration", self._taints),
+            ("NodeAffinity", self._node_affinity),
+            ("PodTopologySpread", self._spread),
+            ("InterPodAffinity", self._pod_affinity),
+        ):
+            if weights.get(name) and (scores := scorer(pod, nodes)) is not None:
+                points = points + weights[name] * scores
+        return points
+
+    def _taints(self, pod: Pod, nodes: Nodes) -> FloatArray | None:
+        counts = soft_taints(pod, nodes)
+        most = counts.max()
+        return -np.floor(counts * 100 / most) if most else None
+
+    def _node_affinity(self, pod: Pod, nodes: Nodes) -> FloatArray | None:
+        affinity = pod.constraints.affinity
+        preferred = affinity.node_affinity.preferred if affinity and affinity.node_affinity else None
+        if not preferred:
+            return None
+        sums = nodes.derive(
+            ("node preferences", msgspec.json.encode(preferred)),
+            lambda node: sum(each.weight for each in preferred if term_matches(each.preference, node)),
+        )
+        most = sums.max()
+        return np.floor(sums * 100 / most) if most > 0 else None
+
+    def _spread(self, pod: Pod, nodes: Nodes) -> FloatArray | None:
+        explicit = pod.constraints.spread
+        if explicit:
+            spread = [(e.topology_key, e.max_skew) for e in _soft_spread(pod) if selects(e.label_selector, pod.labels)]
+        else:
+            spread = list(_DEFAULT_SPREAD) if pod.owner and pod.owner.kind in _SPREAD_BY_DEFAULT else []
+        if not spread:
+            return None
+        crowding, counted = np.zeros(len(nodes)), np.ones(len(nodes), bool)
+        for key, max_skew in spread:
+            domains, siblings = self._siblings_by_domain(pod, nodes, key)
+            labelled = domains > 0
+            size = len(nodes) if key == HOSTNAME else np.count_nonzero(np.bincount(domains))
+            crowding += (siblings * math.log(size + 2) + (max_skew - 1)) * labelled
+            if explicit:
+                counted &= labelled
+        crowding = np.rint(crowding)
+        most, least = crowding.max(initial=0, where=counted), crowding.min(initial=np.inf, where=counted)
+        if not most:
+            return counted * 100.0
+        scores: FloatArray = np.floor(100 * (most + least - crowding) / most) * counted
+        return scores
+
+    def _pod_affinity(self, pod: Pod, nodes: Nodes) -> FloatArray | None:
+        sums = [
+            weight * self._siblings_by_domain(pod, nodes, term.topology_key)[1]
+            for weight, term in _pod_preferences(pod)
+            if selects(term.label_selector, pod.labels)
+        ]
+        if not sums:
+            return None
+        total = np.sum(sums, axis=0)
+        width = np.ptp(total)
+        return np.floor(100 * (total - total.min()) / width) if width else None
+
+    def _siblings_by_domain(self, pod: Pod, nodes: Nodes, key: str) -> tuple[IntArray, FloatArray]:
+        """Each candidate's domain, 0 if it lacks the label, and how many siblings that domain has."""
+        domains = self._domain_numbers(key)
+        per_domain = np.bincount(domains, self._cluster.sibling_counts(pod).values[: len(domains)])
+        per_domain[0] = 0
+        candidates = domains[nodes.rows]
+        return candidates, per_domain[candidates].astype(np.float64, copy=False)
+
+    def _domain_numbers(self, key: str) -> IntArray:
+        cluster = self._cluster
+        version = cluster.node_version + len(cluster.rows.names)
+        if self._domains_version != version or len(self._domains) > 64:
+            self._domains, self._domains_version = {}, version
+        if key not in self._domains:
+            hashes = cluster.derive(("label", key), lambda node: _hash(node.labels.get(key))).values
+            # The blank row has hash 0, so nodes without the label get the number 0.
+            self._domains[key] = np.unique(hashes[: len(cluster.rows.names)], return_inverse=True)[1]
+        return self._domains[key]
+
+
+def _hash(value: str | None) -> float:
+    return 0 if value is None else zlib.crc32(value.encode()) + 1
+
+
+def _soft_spread(pod: Pod) -> list[wire.SpreadConstraint]:
+    return [each for each in pod.constraints.spread or () if each.when_unsatisfiable == "ScheduleAnyway"]
+
+
+def _pod_preferences(pod: Pod) -> list[tuple[int, wire.PodTerm]]:
+    affinity = pod.constraints.affinity
+    if affinity is None:
+        return []
+    return [
+        (sign * each.weight, each.pod_affinity_term)
+        for sign, rules in ((1, affinity.pod_affinity), (-1, affinity.pod_anti_affinity))
+        for each in (rules and rules.preferred) or ()
+    ]

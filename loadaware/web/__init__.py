@@ -1,0 +1,1 @@
+"""The daemon's HTTP routes, apart from the extender's."""

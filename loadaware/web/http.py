@@ -1,0 +1,26 @@
+"""JSON requests and replies."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import msgspec
+from aiohttp import web
+
+
+def json_reply(body: object) -> web.Response:
+    return web.Response(body=msgspec.json.encode(body), content_type="application/json")
+
+
+async def read_body(request: web.Request, limit: int) -> bytes:
+    """A body that says it is too large is refused unread. The server's own limit catches those that do not say."""
+    if (request.content_length or 0) > limit:
+        raise web.HTTPRequestEntityTooLarge(limit, request.content_length or 0)
+    return await request.read()
+
+
+@contextmanager
+def bad_request_on_error() -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, RecursionError) as error:
+        raise web.HTTPBadRequest(text=f"malformed request: {str(error)[:500]}\n") from None

@@ -1,0 +1,7 @@
+"""The status page."""
+
+from loadaware.runtime import Service
+
+
+class StatusPage(Service):
+    pass

@@ -1,0 +1,91 @@
+"""The scoring core with a hand-set clock, nodes and load, for tests that need no real program."""
+
+import msgspec
+import numpy as np
+
+from loadaware.cluster import wire
+from loadaware.cluster.records import node_record, pod_record
+from loadaware.config.loader import config_from
+from loadaware.runtime import build_placer
+from tests.support import objects
+from watcher.snapshot import WINDOWS, SignalStats, Snapshot
+
+START = 1_800_000_000.0
+
+
+def as_pod(manifest):
+    return pod_record(msgspec.convert(manifest, wire.PodObject))
+
+
+def only(plugin, args=None, points=("score",)):
+    """A configuration with one plugin and none of the defaults."""
+    plugins = {"multiPoint": {"disabled": [{"name": "*"}]}} | {each: {"enabled": [{"name": plugin}]} for each in points}
+    return {"profiles": [{"plugins": plugins, "pluginConfig": [{"name": plugin, "args": args or {}}]}]}
+
+
+class World:
+    def __init__(self, config=None, smoothing=300.0):
+        self.now = START
+        self.config = config_from(config or {})
+        self.placer = build_placer(self.config, lambda: self.now)
+        self.cluster = self.placer.cluster
+        self.profile = self.placer.profile_named(None)
+        self._smoothing = smoothing
+        self._load = {"cpu": {}, "memory": {}}
+
+    def add_node(self, name, use=None, **fields):
+        """`use` is (cpu, memory), as shares; `fields` go to `objects.node`."""
+        self.set_node(objects.node(name, **fields))
+        if use is not None:
+            self.measure(name, cpu=use[0], memory=use[1])
+
+    def set_node(self, manifest):
+        self.cluster.set_node(node_record(msgspec.convert(manifest, wire.NodeObject)))
+
+    def measure(self, name, **signals):
+        """A sample taken now. Each value is a steady level, or a dict with some of latest, mean and std."""
+        for signal, value in signals.items():
+            stats = value if isinstance(value, dict) else {"latest": value}
+            level = stats.get("latest", stats.get("mean"))
+            self._load.setdefault(signal, {})[name] = (level, stats.get("mean", level), stats.get("std", 0.0), self.now)
+        self._publish()
+
+    def advance(self, seconds, *, resample=True):
+        """With `resample`, every node reports the same figures again at the new time."""
+        self.now += seconds
+        if resample:
+            for by_node in self._load.values():
+                by_node.update({name: (*stats[:3], self.now) for name, stats in by_node.items()})
+        self._publish()
+
+    def add_pod(self, name, **fields):
+        """As the watch would show it; `fields` go to `objects.pod`."""
+        pod = as_pod(objects.pod(name, **fields))
+        self.cluster.set_pod(pod)
+        return pod
+
+    def scores(self, pod):
+        nodes = self.placer.view(pod, self.profile)
+        return dict(zip(nodes.names(), self.profile.score(pod, nodes).total.tolist(), strict=True))
+
+    def rejections(self, pod):
+        nodes = self.placer.view(pod, self.profile)
+        verdict = self.profile.filter(pod, nodes, self.placer.extra_filters)
+        return {name: each.reason for each in verdict.rejected for name in nodes.subset(each.mask).names()}
+
+    def place(self, pod, names=None):
+        """The node that we pick and hold the pod on, or None."""
+        decision = self.placer.prioritize(pod, self.profile, sorted(self.cluster.nodes) if names is None else names)
+        return decision and decision.node
+
+    def _publish(self):
+        names = tuple(dict.fromkeys(name for by_node in self._load.values() for name in by_node))
+        signals = {}
+        for signal, by_node in self._load.items():
+            table = np.array([by_node.get(name, (np.nan,) * 4) for name in names], float).reshape(-1, 4)
+            latest, mean, std, time = table.T
+            smoothing = self._smoothing if signal == "cpu" else 0.0
+            signals[signal] = SignalStats(
+                latest, time, dict.fromkeys(WINDOWS, mean), dict.fromkeys(WINDOWS, std), smoothing
+            )
+        self.cluster.set_load(Snapshot(self.now, names, signals))
