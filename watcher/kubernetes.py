@@ -13,6 +13,7 @@ from typing import Final, Self
 import aiohttp
 import msgspec
 
+from watcher.clock import http_date
 from watcher.settings import SERVICE_ACCOUNT
 
 Params = Mapping[str, str | int | float]
@@ -137,6 +138,16 @@ class KubeApi:
         limits = aiohttp.ClientTimeout(total=timeout, sock_connect=_CONNECT_SECONDS)
         async with self._open(method, path, params, limits, data, content_type) as response:
             return await response.read()
+
+    async def get_dated(self, path: str, *, timeout: float, max_bytes: int) -> tuple[bytes, float | None]:
+        """A body of bounded size, and the server's clock from its Date header."""
+        async with self._open("GET", path, None, aiohttp.ClientTimeout(total=timeout)) as response:
+            body = bytearray()
+            async for chunk in response.content.iter_any():
+                body += chunk
+                if len(body) > max_bytes:
+                    raise KubeError(f"the reply is larger than {max_bytes} bytes", status=response.status)
+            return bytes(body), http_date(response.headers.get("Date", ""))
 
     async def stream(self, path: str, params: Params | None, *, silence: float) -> AsyncGenerator[bytes]:
         """Chunks as they arrive, not cut at line ends. Wrap in `contextlib.aclosing` to leave early."""

@@ -116,6 +116,9 @@ class Queries(Settings):
     cpu_smoothing: Duration | None = Field(
         default=None, description="The time that the CPU query averages over, when its text does not show it"
     )
+    sample_time: Query | None = Field(
+        default=None, description="Prometheus: gives each node's newest sample time, when it cannot be worked out"
+    )
 
 
 class SignalSettings(Settings):
@@ -149,12 +152,18 @@ class ProviderSettings(Settings):
     queries: Queries = Queries()
     signals: dict[SignalName, SignalSettings] = Field(default_factory=dict, max_length=32)
     node_label: LabelName | None = Field(default=None, description="The label, dimension or tag that names the node")
-    host_suffix: str = Field(default="", description="Dropped from a series' name if the whole name matches no node")
+    host_suffix: str = Field(
+        default="", pattern=r"^[A-Za-z0-9._-]*$", description="What the source appends to a node's name"
+    )
     cluster_label: LabelName | None = Field(default=None, description="The label that holds clusterName")
     cluster_name: str | None = Field(default=None, description="Selects one cluster in a source that holds several")
     rate_range: Duration | None = Field(
         default=None, description="Range of the CPU rate over raw node-exporter series. Default: fits the scrapes"
     )
+
+    @property
+    def signal_types(self) -> dict[str, str]:
+        return {name: signal.type for name, signal in self.signals.items() if signal.type}
 
     @model_validator(mode="before")
     @classmethod
@@ -183,6 +192,10 @@ class ProviderSettings(Settings):
             raise ValueError("KubernetesMetricsServer has only CPU and memory, so signals cannot be set")
         if self.cluster_label and not self.cluster_name:
             raise ValueError("clusterLabel needs clusterName")
+        if self.type == "Prometheus" and re.search(r"\W", f"{self.node_label or ''}{self.cluster_label or ''}"):
+            raise ValueError("nodeLabel and clusterLabel may hold only letters, digits and _ for Prometheus")
+        if self.type == "Datadog" and re.search(r"[^\w./:-]", self.cluster_name or ""):
+            raise ValueError("clusterName must be a Datadog tag value: letters, digits and _ . / : -")
         return self
 
     def _check_address(self) -> None:

@@ -21,7 +21,7 @@ class SampleStats(Protocol):
         """Per node, the given percentile (0-100) of the window's samples."""
 
     def lowest(self, seconds: float) -> FloatArray:
-        """Per node, the lowest sample in the `seconds` before its newest; NaN unless samples cover all that time."""
+        """Per node, the lowest of the fewest recent samples that span `seconds`; NaN without such an unbroken run."""
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,139 @@
+"""What a metrics provider is. Providers only translate; joining, cleaning, retries and windows are shared."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import msgspec
+
+from watcher.findings import Finding
+from watcher.join import NodeIdentity
+from watcher.snapshot import FloatArray
+
+
+class SourceError(Exception):
+    """A fault of the metrics source, or of the way to it. The message is safe to log."""
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        check: str = "source",
+        fix: str = "",
+        status: int = 0,
+        transient: bool = False,
+        retry_after: float | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.check = check
+        self.fix = fix or "Check that the metrics source is healthy, and that metricProvider.address is its base URL."
+        self.status = status
+        self.transient = transient
+        self.retry_after = retry_after
+
+
+@dataclass(frozen=True)
+class Span:
+    """Unix seconds on the source's clock, as far as we know it. Samples from outside the span do no harm."""
+
+    start: float
+    end: float
+
+
+@dataclass(frozen=True)
+class Request:
+    spans: Mapping[str, Span]
+    # The spacing of samples to aim for, where the source lets us choose.
+    step: float = 15.0
+    timeout: float = 10.0
+    # True when reading the past. Otherwise every span ends now.
+    backfill: bool = False
+    # The cluster's nodes by name, if they are known.
+    nodes: Mapping[str, NodeIdentity] | None = None
+
+
+class Series(msgspec.Struct, frozen=True, gc=False):
+    """Samples with their true times. CPU and memory are shares, 0-1."""
+
+    # Everything the series says about its node, best first: names, addresses, host:port.
+    names: tuple[str, ...]
+    times: Sequence[float] | FloatArray
+    values: Sequence[float] | FloatArray
+    cluster: str = ""
+    # From a source that gives only summaries: (mean, deviation) for each of WINDOWS.
+    summary: tuple[tuple[float, float], ...] | None = None
+
+
+@dataclass(frozen=True)
+class Answer:
+    """What the source has for one signal."""
+
+    series: Sequence[Series]
+    query: str = ""
+    # Seconds that the source itself averages over.
+    smoothing: float = 0.0
+    # Why some series may be missing, if the source said so.
+    partial: str = ""
+    # The newest sample is a bucket that is still filling, so its value may change.
+    provisional: bool = False
+
+
+@dataclass(frozen=True)
+class Reading:
+    answers: Mapping[str, Answer | SourceError]
+    # The source's own clock while it answered, if it tells.
+    source_time: float | None = None
+
+
+class Provider(Protocol):
+    """Subclass it to inherit the defaults; then only `name`, `signals` and `read` are needed."""
+
+    name: str
+    signals: tuple[str, ...]
+    has_history: bool = True
+    # The load-watcher type of an extra signal, where it is not the signal's name.
+    signal_types: Mapping[str, str] = {}
+
+    async def read(self, request: Request) -> Reading:
+        """Answer for each signal in `request.spans`. Raise SourceError for a fault that hits them all."""
+
+    async def diagnose(self) -> list[Finding]:
+        """Checks particular to this source, beyond those that every poll makes."""
+        return []
+
+    async def close(self) -> None:
+        return
+
+
+def too_slow(seconds: float) -> SourceError:
+    return SourceError(
+        f"the metrics source did not answer within {seconds:.3g}s",
+        fix="Check the source's load, use cheaper queries, or raise metricProvider.timeout and --poll-interval.",
+        transient=True,
+    )
+
+
+async def answer_each(
+    request: Request, read: Callable[[str], Awaitable[Answer]], *, timeout: float | None = None
+) -> dict[str, Answer | SourceError]:
+    """Read the signals side by side, so that one that is slow or broken costs the others nothing."""
+
+    async def attempt(signal: str) -> Answer | SourceError:
+        try:
+            async with asyncio.timeout(request.timeout if timeout is None else timeout):
+                return await read(signal)
+        except TimeoutError:
+            return too_slow(request.timeout)
+        except SourceError as error:
+            # Its traceback would keep the reply alive.
+            return error.with_traceback(None)
+
+    return dict(zip(request.spans, await asyncio.gather(*map(attempt, request.spans)), strict=True))
+
+
+def node_names(labels: Mapping[str, str], keys: Iterable[str], *suffixes: str) -> tuple[str, ...]:
+    """The values of the labels that may name a node; each first without a suffix that it has, then whole."""
+    names = [name for key in keys if (name := labels.get(key))]
+    bare = [name.removesuffix(suffix) for suffix in suffixes if suffix for name in names if name.endswith(suffix)]
+    return tuple(dict.fromkeys((*filter(None, bare), *names)))

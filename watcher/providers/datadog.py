@@ -1,0 +1,118 @@
+"""Node metrics from Datadog."""
+
+import math
+from dataclasses import dataclass
+from typing import Final
+
+import msgspec
+import numpy as np
+
+from watcher.pacing import paced
+from watcher.providers.base import Answer, Provider, Reading, Request, Series, SourceError, answer_each, node_names
+from watcher.providers.http import SourceHttp, decode
+from watcher.settings import ProviderSettings
+from watcher.snapshot import CPU, MEMORY
+
+DEFAULT_ADDRESS: Final = "https://api.datadoghq.com"
+
+# The Agent reports every 15 seconds, and this is the nearest bucket that always holds a report.
+_INTERVAL_MS: Final = 20_000
+
+
+@dataclass(frozen=True)
+class _Query:
+    """The wanted value is `base + value / divisor`."""
+
+    text: str
+    base: float = 0.0
+    divisor: float = 1.0
+
+
+class _Group(msgspec.Struct, gc=False):
+    group_tags: list[str] | None = None
+
+
+class _Attributes(msgspec.Struct):
+    series: list[_Group] = []
+    times: list[float] = []
+    values: list[msgspec.Raw] = []
+
+
+class _Data(msgspec.Struct):
+    attributes: _Attributes = msgspec.field(default_factory=_Attributes)
+
+
+class _Envelope(msgspec.Struct):
+    data: _Data | None = None
+    errors: str | None = None
+
+
+class DatadogProvider(Provider):
+    name = "Datadog"
+
+    def __init__(self, settings: ProviderSettings) -> None:
+        self.signals = (CPU, MEMORY, *settings.signals)
+        self.signal_types = settings.signal_types
+        self._http = SourceHttp(
+            settings, DEFAULT_ADDRESS, token_header="DD-API-KEY", app_key_header="DD-APPLICATION-KEY"
+        )
+        self._date: float | None = None
+        self._tag = settings.node_label or "host"
+        filters = []
+        self._suffixes = [settings.host_suffix]
+        if settings.host_suffix:
+            filters.append(f"{self._tag}:*{settings.host_suffix}")
+        if settings.cluster_name:
+            filters.append(f"{settings.cluster_label or 'cluster_name'}:{settings.cluster_name}")
+            # The Agent names a host `<node>-<cluster>` when it knows the cluster.
+            self._suffixes.append(f"-{settings.cluster_name}")
+        scope = f"{{{','.join(filters) or '*'}}} by {{{self._tag}}}"
+        self._queries = {name: _Query(signal.query) for name, signal in settings.signals.items()}
+        self._queries[CPU] = _Query(f"avg:system.cpu.idle{scope}", 1, -100)
+        self._queries[MEMORY] = _Query(f"avg:system.mem.pct_usable{scope}", 1, -1)
+        for signal, text in ((CPU, settings.queries.cpu), (MEMORY, settings.queries.memory)):
+            if text:
+                self._queries[signal] = _Query(text, 0, 100 if settings.queries.unit == "percent" else 1)
+
+    async def read(self, request: Request) -> Reading:
+        self._date = None
+        answers = await answer_each(request, lambda signal: self._read(signal, request))
+        return Reading(answers, self._date)
+
+    async def close(self) -> None:
+        self._http.close()
+
+    async def _read(self, signal: str, request: Request) -> Answer:
+        query, span = self._queries[signal], request.spans[signal]
+        attributes = {
+            "from": int(span.start * 1000) // _INTERVAL_MS * _INTERVAL_MS,
+            "to": math.ceil(span.end * 1000),
+            "interval": _INTERVAL_MS,
+            "queries": [{"data_source": "metrics", "name": "a", "query": query.text}],
+        }
+        body = {"data": {"type": "timeseries_request", "attributes": attributes}}
+        reply = await self._http.fetch("/api/v2/query/timeseries", json=body)
+        envelope = decode(reply.body, _Envelope)
+        self._date = reply.date
+        errors = self._http.session.redact(envelope.errors or "")
+        if envelope.data is None or (errors and not envelope.data.attributes.series):
+            raise SourceError(
+                f"{query.text}: {errors or 'the reply has no data'}",
+                check="query",
+                fix="Correct the query in metricProvider.queries or metricProvider.signals.",
+            )
+        table = envelope.data.attributes
+        if len(table.series) != len(table.values):
+            raise SourceError("the reply has not one row of values for each series")
+        times = np.array(table.times) / 1000
+        series = []
+        async for group, raw in paced(zip(table.series, table.values, strict=True)):
+            values = np.array(decode(raw, list[float | None]), np.float64)
+            if len(values) != len(times):
+                raise SourceError("the reply has not one value for each time")
+            present = ~np.isnan(values)
+            if present.any():
+                tags = dict(tag.partition(":")[::2] for tag in group.group_tags or ())
+                names = node_names(tags, (self._tag,), *self._suffixes)
+                series.append(Series(names, times[present], query.base + values[present] / query.divisor))
+        return Answer(series, query.text, partial=errors, provisional=True)

@@ -1,0 +1,250 @@
+"""HTTP access to a metrics source: credentials, TLS, limits, and errors that name their fix."""
+
+import asyncio
+import base64
+import ssl
+import threading
+import time
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Final, TypeVar
+
+import msgspec
+import requests
+import urllib3
+from pydantic import SecretStr
+
+from watcher.clock import http_date
+from watcher.providers.base import SourceError, too_slow
+from watcher.settings import ProviderSettings, header_secret
+
+T = TypeVar("T")
+
+_TRANSIENT: Final = frozenset({408, 429, 499, 500, 502, 503, 504})
+_LONGEST_WAIT: Final = 3600.0
+_ERROR_BYTES: Final = 2**14
+
+
+@dataclass(frozen=True)
+class Reply:
+    body: bytes
+    # The server's clock, from the Date header.
+    date: float | None
+
+
+def decode(body: bytes | msgspec.Raw, shape: type[T]) -> T:
+    try:
+        return msgspec.json.decode(body, type=shape)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise SourceError(f"the reply is not the JSON that this provider expects: {error}", transient=True) from None
+
+
+def _read_secret(value: SecretStr | None, path: Path | None) -> str | None:
+    if path is None:
+        return value.get_secret_value() if value else None
+    try:
+        text = path.read_text(encoding="utf-8-sig").strip()
+    except OSError as error:
+        problem = error.strerror
+    except UnicodeError:
+        problem = "it is not UTF-8 text"
+    else:
+        if text and text.isprintable():
+            return text
+        problem = "it must hold exactly one line"
+    raise SourceError(
+        f"cannot use {path}: {problem}", check="auth", fix=f"Put the secret, and nothing else, in {path}."
+    )
+
+
+class _Session(requests.Session):
+    """Applies our settings to every request, whichever library makes it."""
+
+    def __init__(self, settings: ProviderSettings, token_header: str, app_key_header: str | None) -> None:
+        super().__init__()
+        self._settings = settings
+        self._token_header = token_header
+        self._app_key_header = app_key_header
+        self.headers["User-Agent"] = "loadaware"
+        self.secrets: set[str] = set()
+
+    def request(self, method: Any, url: Any, *_: Any, **options: Any) -> requests.Response:
+        settings, tls = self._settings, self._settings.tls
+        deadline = time.monotonic() + options["timeout"]
+        params = {**(options.get("params") or {}), **settings.params}
+        # Proxies commonly refuse a URL past 8 KiB.
+        as_form = len(str(params.get("query", ""))) > 2000 and "/api/v1/query" in url
+        credentials = self._credentials()
+
+        def sign(request: requests.PreparedRequest) -> requests.PreparedRequest:
+            request.headers.update(credentials)
+            return request
+
+        return super().request(
+            "POST" if as_form else method,
+            url,
+            params=None if as_form else params,
+            data=params if as_form else None,
+            json=options.get("json"),
+            auth=sign,
+            verify=False if settings.insecure_skip_verify else str(tls.ca_file) if tls.ca_file else True,
+            cert=(str(tls.cert_file), str(tls.key_file or tls.cert_file)) if tls.cert_file else None,
+            timeout=options["timeout"],
+            stream=True,
+            # A redirect would carry our token headers to another host.
+            allow_redirects=False,
+            hooks={"response": lambda response, **_: self._receive(response, deadline, options["timeout"])},
+        )
+
+    def _credentials(self) -> dict[str, str]:
+        settings = self._settings
+        headers = {name: value.get_secret_value() for name, value in settings.headers.items()}
+        secrets = {*headers.values()}
+        if basic := settings.basic_auth:
+            password = _read_secret(basic.password, basic.password_file) or ""
+            encoded = base64.b64encode(f"{basic.username}:{password}".encode()).decode()
+            headers["Authorization"] = f"Basic {encoded}"
+            secrets |= {password, encoded}
+        for header, value, path in (
+            (self._token_header, settings.token, settings.token_file),
+            (self._app_key_header, settings.app_key, settings.app_key_file),
+        ):
+            if header and (secret := _read_secret(value, path)):
+                try:
+                    header_secret(SecretStr(secret))
+                except ValueError as error:
+                    raise SourceError(f"{path} {error}", check="auth", fix=f"Correct {path}.") from None
+                headers[header] = f"Bearer {secret}" if header == "Authorization" else secret
+                secrets.add(secret)
+        self.secrets = secrets - {""}
+        return headers
+
+    def redact(self, text: str) -> str:
+        """One short, printable line of a server's words, less any secret that it echoes."""
+        for secret in sorted(self.secrets, key=len, reverse=True):
+            text = text.replace(secret, "***")
+        return "".join(filter(str.isprintable, " ".join(text[:2000].split())))[:300]
+
+    def _receive(self, response: requests.Response, deadline: float, timeout: float) -> None:
+        limit = self._settings.max_reply_bytes if response.status_code == 200 else _ERROR_BYTES
+        chunks, size = [], 0
+        with response:
+            # read1 returns whatever has come, so a server that drips bytes cannot outlast the deadline.
+            while size <= limit and (chunk := response.raw.read1(2**18, decode_content=True)):
+                chunks.append(chunk)
+                size += len(chunk)
+                if time.monotonic() > deadline:
+                    raise too_slow(timeout)
+        if response.status_code != 200:
+            raise self._refusal(response, b"".join(chunks))
+        if size > limit:
+            raise SourceError(
+                f"the reply is larger than {limit} bytes",
+                check="query",
+                fix="Make the query give one series for each node, or raise metricProvider.maxReplyBytes.",
+            )
+        reply = Reply(b"".join(chunks), http_date(response.headers.get("Date", "")))
+        # prometheus-api-client returns `.json()["data"]["result"]`. Handing it the bytes keeps the warnings, which
+        # it would drop, and spares a parse that would hold the GIL from the first byte to the last.
+        response.json = lambda **_: {"data": {"result": reply}}  # type: ignore[method-assign]
+
+    def _refusal(self, response: requests.Response, body: bytes) -> SourceError:
+        status, text = response.status_code, body.decode(errors="replace")
+        with suppress(msgspec.DecodeError, RecursionError):
+            fields = msgspec.json.decode(text, type=dict[str, Any])
+            text = str(fields.get("error") or fields.get("message") or fields.get("errors") or text)
+        check, fix = "source", ""
+        if status in (401, 403):
+            check, fix = "auth", "Check metricProvider's token, tokenFile, appKey, basicAuth and headers."
+        elif status in (400, 422):
+            check, fix = "query", "Correct the query in metricProvider.queries or metricProvider.signals."
+        elif status == 429:
+            fix = "Raise --poll-interval, or the source's rate limit."
+        elif status == 404:
+            fix = "Check the path in metricProvider.address: Mimir and clustered VictoriaMetrics need a prefix."
+        elif response.is_redirect:
+            text = f"redirects to {response.headers['Location'].partition('?')[0]}"
+            fix = "Set metricProvider.address to the final URL. A redirect to a login page means credentials are due."
+        wait = response.headers.get("Retry-After", "")
+        if status == 429 and not wait:
+            wait = response.headers.get("X-RateLimit-Reset", "")
+        return SourceError(
+            f"HTTP {status}: {self.redact(text) or self.redact(response.reason or '')}",
+            check=check,
+            fix=fix,
+            status=status,
+            transient=status in _TRANSIENT,
+            retry_after=min(float(wait), _LONGEST_WAIT) if wait.isdecimal() else None,
+        )
+
+
+class SourceHttp:
+    def __init__(
+        self,
+        settings: ProviderSettings,
+        default_address: str = "",
+        *,
+        token_header: str = "Authorization",
+        app_key_header: str | None = None,
+    ) -> None:
+        self.address = settings.address or default_address
+        self.session = _Session(settings, token_header, app_key_header)
+        self._timeout = settings.timeout
+        if settings.insecure_skip_verify:
+            # The user asked for it; a warning on every request would drown the log.
+            urllib3.disable_warnings(urllib3.exceptions.InsecureRequestWarning)
+
+    async def fetch(self, path: str, params: Mapping[str, str | int] | None = None, *, json: object = None) -> Reply:
+        """GET the path, or POST `json` to it."""
+
+        def send(timeout: float) -> Reply:
+            method = "GET" if json is None else "POST"
+            response = self.session.request(method, self.address + path, params=params, json=json, timeout=timeout)
+            reply: Reply = response.json()["data"]["result"]
+            return reply
+
+        return await self.call(send)
+
+    async def call(self, send: Callable[[float], Reply], timeout: float | None = None) -> Reply:
+        """Run a blocking request on `session` off the event loop. `send` is given the timeout."""
+        seconds = timeout or self._timeout
+        outcome: Future[Reply] = Future()
+
+        def work() -> None:
+            if outcome.set_running_or_notify_cancel():
+                try:
+                    outcome.set_result(send(seconds))
+                except Exception as error:
+                    outcome.set_exception(self._explain(error, seconds))
+
+        # Not a pool's thread, which would hold up the process's exit for as long as a server hangs.
+        threading.Thread(target=work, name="metrics-request", daemon=True).start()
+        try:
+            async with asyncio.timeout(seconds):
+                return await asyncio.wrap_future(outcome)
+        except TimeoutError:
+            raise too_slow(seconds) from None
+
+    def close(self) -> None:
+        self.session.close()
+
+    def _explain(self, error: Exception, timeout: float) -> Exception:
+        if not isinstance(error, OSError | urllib3.exceptions.HTTPError):
+            return error
+        # The outer messages repeat the whole URL, parameters and all.
+        cause: BaseException = error
+        while inner := cause.__cause__ or cause.__context__:
+            cause = inner
+        if isinstance(cause, TimeoutError):
+            return too_slow(timeout)
+        message = f"cannot read from {self.address}: {self.session.redact(str(cause)) or type(cause).__name__}"
+        if isinstance(cause, ssl.SSLCertVerificationError):
+            fix = "Set metricProvider.tls.caFile to the server's CA, and use a host name that its certificate lists."
+            return SourceError(message, check="auth", fix=fix)
+        if isinstance(cause, ssl.SSLError) or type(error) is OSError:
+            fix = "Check the files in metricProvider.tls, and whether the server speaks https or plain http."
+            return SourceError(message, check="auth", fix=fix)
+        return SourceError(message, transient=True)

@@ -1,0 +1,248 @@
+"""Node metrics from Prometheus, Thanos, Mimir or VictoriaMetrics."""
+
+import asyncio
+import math
+import time
+from dataclasses import dataclass, replace
+from typing import Final
+
+import numpy as np
+
+from watcher.findings import Finding
+from watcher.join import host_of
+from watcher.pacing import paced
+from watcher.providers import promql
+from watcher.providers.base import (
+    Answer,
+    Provider,
+    Reading,
+    Request,
+    Series,
+    SourceError,
+    Span,
+    answer_each,
+    node_names,
+)
+from watcher.providers.prometheus_api import LabelledSeries, PrometheusClient
+from watcher.settings import ProviderSettings
+from watcher.snapshot import CPU, MEMORY
+
+NODE_LABELS: Final = ("node", "nodename", "kubernetes_node", "k8s_node_name", "instance")
+
+_RAW_CPU: Final = 'node_cpu_seconds_total{mode="idle"}'
+_RAW_MEMORY: Final = "node_memory_MemAvailable_bytes"
+_BUILT_IN: Final = {
+    CPU: ("instance:node_cpu:ratio", "instance:node_cpu_utilisation:rate5m", _RAW_CPU),
+    MEMORY: ("instance:node_memory_utilisation:ratio", _RAW_MEMORY),
+}
+# How often to look again for recording rules, and at the scrape interval.
+_REDISCOVER_SECONDS: Final = 300.0
+# A rate needs two samples; four survive a missed scrape.
+_SCRAPES_PER_RANGE: Final = 4
+_SHORTEST_RANGE: Final = 5.0
+
+
+@dataclass(frozen=True)
+class _Query:
+    text: str
+    # Gives the time of each node's newest sample. None for a plain selector, whose samples carry their own.
+    sample_time: str | None
+    smoothing: float
+    scale: float = 1.0
+    # A guess, to be worked out again at the next poll.
+    tentative: bool = False
+
+
+class PrometheusProvider(Provider):
+    name = "Prometheus"
+
+    def __init__(self, settings: ProviderSettings) -> None:
+        self.signals = (CPU, MEMORY, *settings.signals)
+        self.signal_types = settings.signal_types
+        self._settings = settings
+        self._client = PrometheusClient(settings)
+        self._labels = (settings.node_label,) if settings.node_label else NODE_LABELS
+        self._by = f"by ({', '.join(dict.fromkeys((*self._labels, self._client.cluster_label)))})"
+        self._discovered: dict[str, tuple[_Query, float]] = {}
+        queries = settings.queries
+        scale = 0.01 if queries.unit == "percent" else 1.0
+        self._configured = {name: self._prepare(signal.query) for name, signal in settings.signals.items()}
+        for signal, text in ((CPU, queries.cpu), (MEMORY, queries.memory)):
+            if text:
+                self._configured[signal] = replace(self._prepare(text), scale=scale)
+
+    async def read(self, request: Request) -> Reading:
+        deadline = time.monotonic() + request.timeout
+        now = None if request.backfill else await self._client.now(timeout=min(request.timeout, self._settings.timeout))
+
+        async def read_signal(signal: str) -> Answer:
+            span = request.spans[signal]
+            if now is not None:
+                span = Span(now - (span.end - span.start), now)
+            if signal in self._configured:
+                answer = await self._run(self._configured[signal], span, request.step)
+            else:
+                answer = await self._discover(signal, span, request)
+            if signal == CPU and self._settings.queries.cpu_smoothing:
+                return replace(answer, smoothing=self._settings.queries.cpu_smoothing)
+            return answer
+
+        return Reading(await answer_each(request, read_signal, timeout=deadline - time.monotonic()), now)
+
+    async def diagnose(self) -> list[Finding]:
+        queries = {signal: query for signal, (query, _) in self._discovered.items()} | self._configured
+        if CPU not in queries and self._settings.rate_range:
+            queries[CPU] = await self._built_in(_RAW_CPU)
+        findings = await asyncio.gather(*(self._check_range(signal, query) for signal, query in queries.items()))
+        return [finding for finding in findings if finding]
+
+    async def close(self) -> None:
+        await self._client.close()
+
+    def _prepare(self, text: str, *, clock: str | None = None) -> _Query:
+        text = self._client.in_cluster(text.strip())
+        if promql.is_selector(text):
+            return _Query(text, None, promql.smoothing(text))
+        if self._settings.queries.sample_time and not clock:
+            return _Query(text, self._client.in_cluster(self._settings.queries.sample_time), promql.smoothing(text))
+        inputs = [self._client.in_cluster(clock)] if clock else promql.selectors(text)
+        sample_time = " or ".join(f"max {self._by} (timestamp({selector}))" for selector in inputs)
+        return _Query(text, sample_time or "vector(time())", promql.smoothing(text))
+
+    async def _discover(self, signal: str, span: Span, request: Request) -> Answer:
+        """Use the built-in query that worked last time, else the first that gives anything."""
+        known, expires = self._discovered.get(signal, (None, 0.0))
+        if known and (request.backfill or time.monotonic() < expires):
+            answer = await self._run(known, span, request.step)
+            if answer.series or answer.partial or request.backfill:
+                return answer
+        tried = []
+        for source in _BUILT_IN[signal]:
+            query = await self._built_in(source)
+            answer = await self._run(query, span, request.step)
+            if answer.series:
+                lasts = 0 if query.tentative or request.backfill else _REDISCOVER_SECONDS
+                self._discovered[signal] = (query, time.monotonic() + lasts)
+                return answer
+            if answer.partial:
+                return answer
+            tried.append(query.text)
+        return Answer([], ", then ".join(tried))
+
+    async def _built_in(self, source: str) -> _Query:
+        by = self._by
+        if source == _RAW_MEMORY:
+            return self._prepare(f"1 - max {by} ({source}) / max {by} (node_memory_MemTotal_bytes)", clock=source)
+        if source != _RAW_CPU:
+            return self._prepare(source)
+        interval = await self._scrape_interval(self._client.in_cluster(source))
+        seconds = self._settings.rate_range or (_range_for(interval) if interval else 300.0)
+        window = promql.duration(seconds)
+        idle = f'rate(node_cpu_seconds_total{{mode=~"idle|iowait|steal"}}[{window}])'
+        busy_modes = self._client.in_cluster('count(node_cpu_seconds_total{mode="user"})')
+        if interval is None or (await self._client.query(busy_modes, allow_partial=True)).series:
+            # As a share of all modes, this is right even while a new node's samples fill only part of the range.
+            text = f"1 - sum {by} ({idle}) / (sum {by} (rate(node_cpu_seconds_total[{window}])) > 0)"
+            text += "" if interval else f' and sum {by} (node_cpu_seconds_total{{mode="user"}})'
+        else:
+            text = f"1 - avg {by} (sum without (mode) ({idle}))"
+        return replace(self._prepare(text, clock=source), tentative=interval is None)
+
+    async def _scrape_interval(self, selector: str) -> float | None:
+        """The usual spacing of the samples of a long-lived series, if there is one with two samples."""
+        fullest = await self._client.query(f"topk(1, count_over_time({selector}[15m]))", allow_partial=True)
+        for series in fullest.series[:1]:
+            for label in (*self._labels, "cpu"):
+                if label in series.labels:
+                    selector = promql.with_matcher(selector, label, series.labels[label])
+            samples = await self._client.query(f"{selector}[15m]", allow_partial=True)
+            times = max((series.times for series in samples.series), key=len, default=np.empty(0))
+            if len(times) > 1 and (interval := float(np.median(np.diff(times[-11:])))) > 0:
+                return interval
+        return None
+
+    async def _check_range(self, signal: str, query: _Query) -> Finding | None:
+        inputs, ranges = promql.selectors(query.text), promql.ranges(query.text)
+        if not inputs or (interval := await self._scrape_interval(inputs[0])) is None:
+            return None
+        seen = f"{signal}: samples arrive every {interval:.3g}s"
+        if not ranges:
+            return Finding("scrape-interval", True, seen)
+        seen += f", and the query's range is {promql.duration(min(ranges))}"
+        if min(ranges) >= 2 * round(interval, 1):
+            return Finding("scrape-interval", True, seen)
+        where = "in the query" if signal in self._configured else "as metricProvider.rateRange"
+        fix = f"Set a range of at least {promql.duration(_range_for(interval))} {where}, or scrape more often."
+        return Finding("scrape-interval", False, f"{seen}, too short to hold the two samples that a rate needs", fix)
+
+    async def _run(self, query: _Query, span: Span, step: float) -> Answer:
+        partial = ""
+        try:
+            if query.sample_time is None:
+                # What came of a partial answer is sound here, since nothing is summed over series.
+                raw = f"{query.text}[{math.ceil(span.end - span.start)}s]"
+                result = await self._client.query(raw, time=span.end, allow_partial=True)
+                found, partial = result.series, result.partial
+            else:
+                found = await self._evaluate(query.text, query.sample_time, span, step)
+        except SourceError as error:
+            if error.check == "query":
+                error.args = (f"{query.text}: {error}",)
+            raise
+        series = [
+            Series(
+                node_names(item.labels, self._labels, self._settings.host_suffix),
+                item.times,
+                item.values if query.scale == 1 else item.values * query.scale,
+                item.labels.get(self._client.cluster_label, ""),
+            )
+            async for item in paced(found)
+        ]
+        return Answer(series, query.text, query.smoothing, partial)
+
+    async def _evaluate(self, text: str, sample_time: str, span: Span, step: float) -> list[LabelledSeries]:
+        """Evaluate an expression, and date each point by the newest sample behind it.
+
+        Prometheus dates a point by when it was evaluated, and goes on giving points for minutes after a node dies.
+        """
+        end = round(span.end, 3)
+        step = round(step, 3)
+        start = end - (end - span.start) // step * step
+        # Times first: a scrape that lands between the two queries then makes a value look older, never newer.
+        clocks = (await self._client.query_range(sample_time, start, end, step)).series
+        if not clocks:
+            return []
+        points = (await self._client.query_range(text, start, end, step)).series
+        by_host: dict[str, list[LabelledSeries]] = {}
+        async for clock in paced(clocks):
+            for host in self._hosts(clock):
+                by_host.setdefault(host, []).append(clock)
+        dated, undated = [], 0
+        async for item in paced(points):
+            candidates = next((by_host[host] for host in self._hosts(item) if host in by_host), [])
+            undated += not candidates
+            # Where a node has several, use those whose labels do not contradict the point's.
+            fitting = [c for c in candidates[:8] if all(item.labels.get(k, v) == v for k, v in c.labels.items())]
+            times = np.full(len(item.times), -np.inf)
+            for clock in fitting or candidates[:1]:
+                if len(clock.times):
+                    at = np.minimum(clock.times.searchsorted(item.times), len(clock.times) - 1)
+                    times = np.fmax(times, np.where(clock.times[at] == item.times, clock.values[at], -np.inf))
+            known = times > -np.inf
+            if known.any():
+                dated.append(LabelledSeries(item.labels, times[known], item.values[known]))
+        if points and undated == len(points):
+            raise SourceError(
+                f"its series share none of the labels {', '.join(self._labels)} with those it is computed from, "
+                "so their nodes and ages are unknown",
+                check="query",
+                fix="Keep the node's label in the result, or set metricProvider.nodeLabel or queries.sampleTime.",
+            )
+        return dated
+
+    def _hosts(self, series: LabelledSeries) -> list[str]:
+        return list(dict.fromkeys(host_of(series.labels[label]) for label in self._labels if label in series.labels))
+
+
+def _range_for(scrape_interval: float) -> float:
+    return max(math.ceil(_SCRAPES_PER_RANGE * round(scrape_interval, 1)), _SHORTEST_RANGE)

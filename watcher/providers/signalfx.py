@@ -1,0 +1,141 @@
+"""Node metrics from Splunk Observability Cloud (SignalFx)."""
+
+import json
+import math
+import time
+from dataclasses import dataclass, field
+from typing import Any, Final
+
+import msgspec
+
+from watcher.pacing import paced
+from watcher.providers.base import Answer, Provider, Reading, Request, Series, Span, answer_each, node_names
+from watcher.providers.http import SourceHttp, decode
+from watcher.settings import ProviderSettings
+from watcher.snapshot import CPU, MEMORY
+
+DEFAULT_ADDRESS: Final = "https://api.signalfx.com"
+
+# The OpenTelemetry collector's dimensions, then the Smart Agent's.
+_NODE_DIMENSIONS: Final = ("k8s.node.name", "kubernetes_node", "host.name", "host")
+_CLUSTER_DIMENSIONS: Final = ("k8s.cluster.name", "cluster", "kubernetes_cluster")
+_METRICS: Final = {CPU: "cpu.utilization", MEMORY: "memory.utilization"}
+_PAGE: Final = 1000
+_MOST_SERIES: Final = 10_000
+_LOOKUP_AGAIN_SECONDS: Final = 60.0
+
+
+class _Window(msgspec.Struct):
+    data: dict[str, msgspec.Raw]
+    errors: list[Any] | None = None
+
+
+class _Description(msgspec.Struct, gc=False):
+    id: str
+    dimensions: dict[str, str] = {}
+
+
+class _Page(msgspec.Struct):
+    count: int
+    results: list[msgspec.Raw]
+
+
+@dataclass
+class _Directory:
+    """Data comes by series id only, so the node and cluster of each id are looked up once and kept."""
+
+    known: dict[str, tuple[tuple[str, ...], str]] = field(default_factory=dict)
+    not_found: set[str] = field(default_factory=set)
+    retry_at: float = 0.0
+
+
+class SignalFxProvider(Provider):
+    name = "SignalFx"
+
+    def __init__(self, settings: ProviderSettings) -> None:
+        self.signals = (CPU, MEMORY, *settings.signals)
+        self.signal_types = settings.signal_types
+        self._settings = settings
+        self._http = SourceHttp(settings, DEFAULT_ADDRESS, token_header="X-SF-Token")
+        self._node_dimensions = (settings.node_label,) if settings.node_label else _NODE_DIMENSIONS
+        self._cluster_dimensions = (settings.cluster_label,) if settings.cluster_label else _CLUSTER_DIMENSIONS
+        self._date: float | None = None
+        self._directories = {signal: _Directory() for signal in self.signals}
+        # For each signal, the queries to try. The one that last gave data comes first.
+        self._queries = {name: [signal.query] for name, signal in settings.signals.items()}
+        self._divisors = dict.fromkeys(settings.signals, 1)
+        for signal, text in ((CPU, settings.queries.cpu), (MEMORY, settings.queries.memory)):
+            self._queries[signal] = [text] if text else self._built_in(_METRICS[signal])
+            self._divisors[signal] = 1 if text and settings.queries.unit == "ratio" else 100
+
+    async def read(self, request: Request) -> Reading:
+        self._date = None
+        answers = await answer_each(request, lambda signal: self._read(signal, request))
+        return Reading(answers, self._date)
+
+    async def close(self) -> None:
+        self._http.close()
+
+    def _built_in(self, metric: str) -> list[str]:
+        settings = self._settings
+        queries = [f'sf_metric:"{metric}"']
+        if settings.cluster_name:
+            name = json.dumps(settings.cluster_name, ensure_ascii=False)
+            queries = [f"{queries[0]} AND {dimension}:{name}" for dimension in self._cluster_dimensions]
+        if settings.host_suffix:
+            hosts = (settings.node_label,) if settings.node_label else ("host.name", "host")
+            queries = [f"{query} AND {host}:*{settings.host_suffix}" for query in queries for host in hosts]
+        return queries
+
+    async def _read(self, signal: str, request: Request) -> Answer:
+        queries = self._queries[signal]
+        settled = request.backfill and self._directories[signal].known
+        for query in queries[:1] if settled else queries:
+            answer = await self._run(signal, query, request.spans[signal])
+            if answer.series or answer.partial:
+                self._queries[signal] = [query, *(other for other in queries if other != query)]
+                return answer
+        return Answer([], ", then ".join(queries))
+
+    async def _run(self, signal: str, query: str, span: Span) -> Answer:
+        # At the finest resolution each point is one report of the agent, at its own time.
+        params = {"startMs": int(span.start * 1000), "endMs": math.ceil(span.end * 1000), "resolution": 1000}
+        reply = await self._http.fetch("/v1/timeserieswindow", {"query": query, **params})
+        window = decode(reply.body, _Window)
+        self._date = reply.date
+        directory = self._directories[signal]
+        unknown = window.data.keys() - directory.known.keys()
+        if unknown - directory.not_found or (unknown and time.monotonic() >= directory.retry_at):
+            directory.known = await self._look_up(query)
+            directory.not_found = unknown = window.data.keys() - directory.known.keys()
+            directory.retry_at = time.monotonic() + _LOOKUP_AGAIN_SECONDS
+
+        series, divisor = [], self._divisors[signal]
+        async for series_id, raw in paced(window.data.items()):
+            points = [(at, value) for at, value in decode(raw, list[tuple[float, float | None]]) if value is not None]
+            if points and series_id in directory.known:
+                names, cluster = directory.known[series_id]
+                series.append(Series(names, [at / 1000 for at, _ in points], [v / divisor for _, v in points], cluster))
+        partial = ""
+        if window.errors:
+            partial = self._http.session.redact(str(window.errors))
+        elif len(window.data) >= _MOST_SERIES:
+            partial = f"SignalFx gives at most {_MOST_SERIES} series; narrow the query with clusterName"
+        elif unknown and not series:
+            partial = f"SignalFx does not list the dimensions of {len(unknown)} series"
+        return Answer(series, query, partial=partial)
+
+    async def _look_up(self, query: str) -> dict[str, tuple[tuple[str, ...], str]]:
+        known = {}
+        offset, count = 0, 1
+        while offset < min(count, _MOST_SERIES):
+            params = {"limit": min(_PAGE, _MOST_SERIES - offset), "offset": offset}
+            page = decode((await self._http.fetch("/v2/metrictimeseries", {"query": query, **params})).body, _Page)
+            if not page.results:
+                break
+            async for raw in paced(page.results):
+                item = decode(raw, _Description)
+                names = node_names(item.dimensions, self._node_dimensions, self._settings.host_suffix)
+                known[item.id] = (names, next(iter(node_names(item.dimensions, self._cluster_dimensions)), ""))
+            offset, count = offset + len(page.results), page.count
+        return known

@@ -1,0 +1,110 @@
+"""What any of our long-running commands needs: logs, an address to listen on, and a clean stop."""
+
+import asyncio
+import json
+import logging
+import signal
+from collections.abc import AsyncIterator, Coroutine
+from contextlib import asynccontextmanager
+from datetime import UTC, datetime
+from enum import StrEnum
+from typing import Any, Final
+from urllib.parse import urlsplit
+
+import stamina.instrumentation
+import uvloop
+from aiohttp import web
+
+log = logging.getLogger(__name__)
+
+_STANDARD_FIELDS: Final = {*logging.makeLogRecord({}).__dict__, "message", "asctime"}
+
+
+class LogFormat(StrEnum):
+    text = "text"
+    json = "json"
+
+
+class LogLevel(StrEnum):
+    debug = "debug"
+    info = "info"
+    warning = "warning"
+    error = "error"
+
+
+class _JsonFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        entry = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname.lower(),
+            "logger": record.name,
+            "message": record.getMessage(),
+            **{key: value for key, value in record.__dict__.items() if key not in _STANDARD_FIELDS},
+        }
+        if record.exc_info:
+            entry["exception"] = self.formatException(record.exc_info)
+        return json.dumps(entry, default=str)
+
+
+def set_up_logging(log_format: str | None = None, level: str | None = None) -> None:
+    """Log to standard error. In JSON, whatever a record has as `extra` becomes a field."""
+    handler = logging.StreamHandler()
+    readable = logging.Formatter("%(asctime)s %(levelname)-7s %(name)s: %(message)s")
+    handler.setFormatter(_JsonFormatter() if log_format == LogFormat.json else readable)
+    threshold = logging.getLevelNamesMapping()[(level or LogLevel.info).upper()]
+    # Libraries stay at warnings and above, since their debug lines hold URLs and credentials.
+    logging.basicConfig(handlers=[handler], level=max(threshold, logging.WARNING), force=True)
+    for package in ("watcher", "loadaware"):
+        logging.getLogger(package).setLevel(threshold)
+    # Retries are counted, and their causes reported once, by the code that makes them.
+    stamina.instrumentation.set_on_retry_hooks([])
+
+
+def parse_address(text: str) -> tuple[str, int]:
+    """Split `HOST:PORT` or `[IPV6]:PORT`. As in Go, `:PORT` means every interface."""
+    text = text.strip()
+    try:
+        url = urlsplit(f"//{text}")
+        if url.port is not None and url.netloc == text and "@" not in text:
+            return url.hostname or "0.0.0.0", url.port
+    except ValueError:
+        pass
+    raise ValueError(f"{text!r} is not HOST:PORT, such as 127.0.0.1:2020")
+
+
+class ListenError(Exception):
+    pass
+
+
+@asynccontextmanager
+async def listening(app: web.Application, host: str, port: int, **site_options: Any) -> AsyncIterator[int]:
+    """Serve `app` for the length of the block, and give the port. The options are those of `web.TCPSite`."""
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=2)
+    await runner.setup()
+    try:
+        try:
+            await web.TCPSite(runner, host, port, **site_options).start()
+        except (OSError, UnicodeError) as error:
+            raise ListenError(f"cannot listen on {host}:{port}: {getattr(error, 'strerror', error)}") from None
+        yield runner.addresses[0][1]
+    finally:
+        await runner.cleanup()
+
+
+def run_until_stopped(main: Coroutine[Any, Any, None]) -> None:
+    """Run `main` on uvloop. SIGTERM or SIGINT cancels it, so that its `finally` blocks run, and this then returns."""
+
+    async def supervise() -> None:
+        task = asyncio.create_task(main)
+
+        def stop(received: signal.Signals) -> None:
+            log.info("stopping on %s", received.name)
+            task.cancel()
+
+        for name in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(name, stop, name)
+        await asyncio.wait([task])
+        if not task.cancelled():
+            task.result()
+
+    uvloop.run(supervise())

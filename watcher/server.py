@@ -1,0 +1,80 @@
+"""The watcher as a service of its own."""
+
+import asyncio
+import logging
+from contextlib import AsyncExitStack
+from pathlib import Path
+from typing import Final
+
+from aiohttp import web
+from prometheus_client import CollectorRegistry, ProcessCollector
+from prometheus_client.aiohttp import make_aiohttp_handler
+
+from watcher.api import routes
+from watcher.kubernetes import KubeApi, KubeError
+from watcher.nodes import list_nodes
+from watcher.poller import Watcher
+from watcher.providers import make_provider
+from watcher.runtime import listening
+from watcher.settings import ProviderSettings
+
+log = logging.getLogger(__name__)
+
+_RELIST_SECONDS: Final = 60.0
+
+
+async def serve_watcher(
+    settings: ProviderSettings,
+    *,
+    listen: tuple[str, int],
+    poll_interval: float,
+    stale_after: float,
+    kubeconfig: Path | None = None,
+    join_nodes: bool = False,
+) -> None:
+    """Serve until cancelled. Raises KubeError or ListenError if it cannot start.
+
+    Series are joined to the cluster's nodes if `kubeconfig` or `join_nodes` is given; otherwise they keep their names.
+    """
+    join_nodes = join_nodes or kubeconfig is not None
+    async with AsyncExitStack() as stack:
+        kube = None
+        if join_nodes or settings.type == "KubernetesMetricsServer":
+            kube = await KubeApi.connect(kubeconfig)
+            stack.push_async_callback(kube.close)
+        watcher = Watcher(make_provider(settings, kube), poll_interval=poll_interval, stale_after=stale_after)
+        stack.push_async_callback(watcher.close)
+        port = await stack.enter_async_context(listening(_application(watcher), *listen))
+        log.info("serving metrics from %s on http://%s:%d/watcher", settings.type, listen[0], port)
+        async with asyncio.TaskGroup() as tasks:
+            if kube and join_nodes:
+                tasks.create_task(_follow_nodes(kube, watcher), name="nodes")
+            tasks.create_task(watcher.run(), name="watcher")
+
+
+def _application(watcher: Watcher) -> web.Application:
+    registry = CollectorRegistry()
+    registry.register(watcher.collector)
+    ProcessCollector(registry=registry)
+
+    async def alive(_: web.Request) -> web.Response:
+        return web.Response(text="ok\n")
+
+    async def ready(request: web.Request) -> web.Response:
+        return await alive(request) if watcher.polled.is_set() else web.Response(status=503, text="not polled yet\n")
+
+    app = web.Application()
+    app.add_routes(routes(watcher))
+    app.add_routes(
+        [web.get("/metrics", make_aiohttp_handler(registry)), web.get("/healthz", alive), web.get("/readyz", ready)]
+    )
+    return app
+
+
+async def _follow_nodes(kube: KubeApi, watcher: Watcher) -> None:
+    while True:
+        try:
+            watcher.set_nodes(await list_nodes(kube))
+        except KubeError as error:
+            log.warning("cannot list nodes, so the join is out of date: %s", error)
+        await asyncio.sleep(_RELIST_SECONDS)

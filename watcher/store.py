@@ -1,0 +1,128 @@
+"""The windows of the cluster's nodes, and the way from a provider's answer into them."""
+
+import asyncio
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from watcher.feed import Feed, Outcome
+from watcher.intake import Joined, clean, flatten, join
+from watcher.join import Match, NodeIdentity, NodeIndex
+from watcher.pacing import paced
+from watcher.providers.base import Answer, Span
+from watcher.snapshot import Snapshot
+from watcher.windows import Windows
+
+
+class Store:
+    """For one caller at a time. Whole-array work runs in a thread, where numpy leaves the GIL to the event loop."""
+
+    def __init__(self, signals: Sequence[str], *, retention: float, stale_after: float, lookback: float) -> None:
+        self.windows = Windows(retention=retention, max_gap=stale_after)
+        self.feeds = {signal: Feed(signal, min(lookback, self.windows.keep), self.windows.keep) for signal in signals}
+        # None while the series' own names stand for nodes.
+        self.nodes: Mapping[str, NodeIdentity] | None = None
+        self._index = NodeIndex()
+        self._rows: dict[str, int] = {}
+        for signal in signals:
+            self.windows.set_smoothing(signal, 0.0)
+
+    async def set_nodes(self, nodes: Mapping[str, NodeIdentity]) -> None:
+        index = NodeIndex()
+        async for node in paced(nodes.values()):
+            index.add(node)
+        if self.nodes is None:
+            for feed in self.feeds.values():
+                feed.start_over()
+        await self._rename(nodes)
+        self.nodes, self._index = nodes, index
+
+    async def forget_silent(self, now: float) -> None:
+        """With no list of nodes to say which still exist, a name goes once it has been silent for long."""
+        if self.nodes is None:
+            newest = np.max([self.windows.newest(signal) for signal in self.feeds], axis=0)
+            if (silent := newest < now - self.windows.keep).any():
+                await self._rename(self.windows.names[row] for row in np.flatnonzero(~silent))
+
+    async def take_live(
+        self, feed: Feed, answer: Answer, span: Span, offset: float, newest_allowed: float
+    ) -> dict[str, int]:
+        """Take in a poll's answer, and return the numbers of samples newly dropped, by reason."""
+        joined = await self._join(answer)
+        names = self.windows.names
+        samples = await flatten(joined.by_node, self._rows, newest_allowed)
+        cleaned = clean(samples, share=feed.is_share, newest_allowed=newest_allowed)
+        good, dropped = feed.screen(cleaned, names)
+        before = self.windows.newest(feed.signal)
+        await asyncio.to_thread(
+            self.windows.add, feed.signal, good.nodes, good.times, good.values, offset=offset, revise=answer.provisional
+        )
+        after = self.windows.newest(feed.signal)
+        feed.note_coverage(span, before, after, names)
+        if answer.series:
+            self.windows.set_smoothing(feed.signal, answer.smoothing)
+        if answer.series and answer.series[0].summary:
+            feed.summaries = feed.summaries or {}
+            async for row in paced(good.nodes[good.times >= after[good.nodes]].tolist()):
+                summary = joined.by_node[names[row]][0].summary
+                if summary and all(math.isfinite(mean) for mean, _ in summary):
+                    feed.summaries[names[row]] = summary
+        examples = {
+            reason: (names[bad.nodes[at]], float(bad.times[at]), float(bad.values[at]))
+            for reason, bad in cleaned.dropped.items()
+            if len(bad.nodes)
+            for at in [np.abs(bad.values).argmax()]
+        }
+        feed.outcome = Outcome(
+            query=answer.query,
+            series=len(answer.series),
+            partial=answer.partial,
+            unmatched=sorted(joined.unmatched),
+            ambiguous=joined.ambiguous,
+            wrong_unit=cleaned.wrong_unit,
+            dropped=examples,
+            highest=float(good.values.max(initial=-math.inf)),
+        )
+        return dropped
+
+    async def take_history(self, feed: Feed, answer: Answer, span: Span, offset: float) -> None:
+        """Take in a chunk of the feed's first gap."""
+        by_node = (await self._join(answer)).by_node
+        if (wanted := feed.gaps[0].nodes) is not None:
+            by_node = {node: by_node[node] for node in wanted if node in by_node}
+        samples = await flatten(by_node, self._rows, span.end)
+
+        def add() -> None:
+            good = clean(samples, share=feed.is_share, newest_allowed=span.end).good
+            self.windows.add(feed.signal, good.nodes, good.times, good.values, offset=offset, backfill=True)
+
+        await asyncio.to_thread(add)
+        if answer.series:
+            self.windows.set_smoothing(feed.signal, answer.smoothing)
+        feed.chunk_done(span)
+
+    def snapshot(self, now: float, offset: float) -> Snapshot:
+        snapshot = self.windows.snapshot(now, offset=offset)
+        signals = {}
+        for signal, stats in snapshot.signals.items():
+            # A sample may be dated a moment ahead, but no reader should meet a negative age.
+            dated = replace(stats, latest_time=np.minimum(stats.latest_time, now))
+            signals[signal] = self.feeds[signal].with_summaries(dated, snapshot.names, now)
+        return replace(snapshot, signals=signals)
+
+    async def _join(self, answer: Answer) -> Joined:
+        if self.nodes is not None:
+            return await join(answer.series, self._index.match)
+        joined = await join(answer.series, lambda names: Match(tuple(names[:1])))
+        if joined.by_node.keys() - self._rows.keys():
+            await self._rename(joined.by_node.keys() | self._rows.keys())
+        return joined
+
+    async def _rename(self, names: Iterable[str]) -> None:
+        await asyncio.to_thread(self.windows.set_names, sorted(names))
+        self._rows = {name: row for row, name in enumerate(self.windows.names)}
+        for feed in self.feeds.values():
+            if feed.summaries:
+                feed.summaries = {name: summary for name, summary in feed.summaries.items() if name in self._rows}
