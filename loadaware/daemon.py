@@ -13,7 +13,7 @@ from loadaware.extender.service import Extender
 from loadaware.history.service import HistoryService
 from loadaware.kube.sync import ClusterSync
 from loadaware.kube.waker import Waker
-from loadaware.listeners import listening, plan_listeners
+from loadaware.listeners import plan_listeners, serve_routes
 from loadaware.nodescore.writer import NodeScoreWriter
 from loadaware.plugin_tasks import PluginTasks
 from loadaware.runtime import Runtime, Service
@@ -52,6 +52,8 @@ async def run_daemon(
     listeners = plan_listeners(settings)
     for note in config.notes:
         log.info("%s", note)
+    if not config.reads_metrics:
+        log.info("no metrics source is named and no plugin reads load, so nothing is polled and no NodeScore written")
     if not any(listener.extender_routes for listener in listeners):
         log.info("the extender is not served: --listen is not loopback and there is no --extender-listen")
 
@@ -72,7 +74,8 @@ async def run_daemon(
             routes += [
                 route for each in runtime.services for route in each.extender_routes() if listener.extender_routes
             ]
-            await stack.enter_async_context(listening(listener, routes, settings.extender.max_request_bytes))
+            await stack.enter_async_context(serve_routes(listener, routes, settings.extender.max_request_bytes))
+            log.info("serving %s on %s", "the status page" if listener.public_routes else "the extender", listener.url)
 
         # The lease is given up only after the work that it guards has stopped.
         async with asyncio.TaskGroup() as outer:

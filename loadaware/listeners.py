@@ -1,22 +1,16 @@
 """Where the daemon's routes are served. The extender's change state, so only the scheduler may reach them."""
 
 import ipaddress
-import logging
 import ssl
-from collections.abc import AsyncIterator, Iterable
-from contextlib import asynccontextmanager
+from collections.abc import Iterable
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
-from typing import Final
 
 from aiohttp import web
 
 from loadaware.config.errors import ConfigError
 from loadaware.config.model import Configuration, ExtenderTls
-from watcher.runtime import parse_address
-
-log = logging.getLogger(__name__)
-
-_SHUTDOWN_SECONDS: Final = 2.0
+from watcher.runtime import listening, parse_address
 
 
 @dataclass(frozen=True)
@@ -30,7 +24,7 @@ class Listener:
     @property
     def url(self) -> str:
         host = f"[{self.host}]" if ":" in self.host else self.host
-        return f"{'https' if self.tls else 'http'}://{host or '0.0.0.0'}:{self.port}"
+        return f"{'https' if self.tls else 'http'}://{host}:{self.port}"
 
 
 def plan_listeners(settings: Configuration) -> list[Listener]:
@@ -50,25 +44,14 @@ def plan_listeners(settings: Configuration) -> list[Listener]:
     return listeners
 
 
-@asynccontextmanager
-async def listening(listener: Listener, routes: Iterable[web.RouteDef], max_request_bytes: int) -> AsyncIterator[None]:
+def serve_routes(
+    listener: Listener, routes: Iterable[web.RouteDef], max_request_bytes: int
+) -> AbstractAsyncContextManager[int]:
     app = web.Application(client_max_size=max_request_bytes)
     app.add_routes(routes)
-    # A held bind call must end when the scheduler hangs up.
-    runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=_SHUTDOWN_SECONDS)
-    await runner.setup()
-    try:
-        context = _tls_context(listener.tls) if listener.tls else None
-        try:
-            await web.TCPSite(runner, listener.host, listener.port, ssl_context=context).start()
-        except OSError as error:
-            raise ConfigError(f"cannot listen on {listener.url}: {error.strerror}") from None
-        log.info(
-            "serving %s on %s", "the status page and API" if listener.public_routes else "the extender", listener.url
-        )
-        yield
-    finally:
-        await runner.cleanup()
+    return listening(
+        app, listener.host, listener.port, ssl_context=_tls_context(listener.tls) if listener.tls else None
+    )
 
 
 def _address(key: str, text: str) -> tuple[str, int]:
@@ -86,15 +69,11 @@ def _is_loopback(host: str) -> bool:
 
 
 def _tls_context(files: ExtenderTls) -> ssl.SSLContext:
-    def load() -> ssl.SSLContext:
+    try:
         context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=files.client_ca_file)
         context.load_cert_chain(files.cert_file, files.key_file)
-        context.verify_mode = ssl.CERT_REQUIRED
-        return context
-
-    try:
-        return load()
     except OSError as error:
-        raise ConfigError(
-            f"extender.tls: cannot load {files.cert_file}, {files.key_file} and {files.client_ca_file}: {error}"
-        ) from None
+        names = f"{files.cert_file}, {files.key_file} and {files.client_ca_file}"
+        raise ConfigError(f"extender.tls: cannot load {names}: {error}") from None
+    context.verify_mode = ssl.CERT_REQUIRED
+    return context

@@ -70,11 +70,11 @@ class Runtime:
 
     @property
     def ready(self) -> bool:
-        return self.synced and self.watcher.polled.is_set()
+        return self.synced and (self.watcher.polled.is_set() or not self.config.reads_metrics)
 
     def findings(self) -> list[Finding]:
         own = [finding for service in self.services for finding in service.findings()]
-        return [*self.watcher.findings(), *self.watches.findings(), *own]
+        return [*(self.watcher.findings() if self.config.reads_metrics else ()), *self.watches.findings(), *own]
 
     async def watch(self, path: str, store: Store[Any]) -> None:
         await self.watches.watch(path, store)

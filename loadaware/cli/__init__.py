@@ -9,6 +9,7 @@ import typer
 
 from loadaware.config.errors import ConfigError
 from watcher.kubernetes import KubeError
+from watcher.runtime import ListenError
 
 # Each is the function `command` in the module of the same name.
 _COMMANDS: Final = (
@@ -41,5 +42,5 @@ def main() -> None:
     asked = tuple(name for name in sys.argv[1:2] if name in _COMMANDS)
     try:
         build_app(asked or _COMMANDS)(prog_name="loadaware")
-    except (ConfigError, KubeError) as error:
+    except (ConfigError, KubeError, ListenError) as error:
         sys.exit(f"error: {error}")

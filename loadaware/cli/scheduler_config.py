@@ -23,6 +23,6 @@ def command(
     output: Annotated[typer.FileTextWrite, typer.Option(lazy=True, help="Write to this file.")] = "-",  # type: ignore[assignment]
 ) -> None:
     """Print the KubeSchedulerConfiguration that wires a stock scheduler to the daemon."""
-    loaded = overridden(load_config(config), {"extender.shadow": shadow}, {})
+    loaded = overridden(load_config(config), {"extender.shadow": shadow})
     document = scheduler_config(loaded, url, scheduler_name, ClientTls(ca_file, cert_file, key_file))
     output.write(yaml.safe_dump(document, sort_keys=False))

@@ -6,8 +6,6 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
-
 from loadaware.config import kube_scheduler
 from loadaware.config.clusternet import read_clusternet
 from loadaware.config.documents import read_documents
@@ -17,7 +15,7 @@ from loadaware.config.profiles import OWN, resolve_profile
 from loadaware.plugins.trimaran import TrimaranArgs
 from loadaware.scoring.registry import ALIASES, plugin_class
 from loadaware.scoring.spec import ProfileSpec
-from watcher.settings import ProviderSettings, with_overrides
+from watcher.settings import ProviderSettings
 
 _KINDS = ("Configuration", "KubeSchedulerConfiguration", "SchedulerConfiguration")
 
@@ -31,9 +29,15 @@ class Config:
     # The part of a KubeSchedulerConfiguration that belongs to the stock scheduler.
     stock: Mapping[str, Any] = field(default_factory=dict, repr=False)
 
-    def needs(self, what: str) -> bool:
-        """Whether any enabled plugin has the class attribute `needs_<what>` set."""
-        return any(getattr(plugin_class(name), f"needs_{what}") for spec in self.profiles for name in spec.args)
+    @property
+    def needs_history(self) -> bool:
+        return any(plugin_class(name).needs_history for spec in self.profiles for name in spec.args)
+
+    @property
+    def reads_metrics(self) -> bool:
+        """False if no source is named and no plugin reads load, as for an extender that follows another's NodeScore."""
+        named = bool(self.settings.metric_provider.model_fields_set)
+        return named or any(plugin_class(name).needs_metrics for spec in self.profiles for name in spec.args)
 
 
 def load_config(path: Path | None) -> Config:
@@ -65,24 +69,17 @@ def config_from(document: dict[str, Any]) -> Config:
     return _with_plugins_source(config)
 
 
-def overridden(config: Config, changes: Mapping[str, Any], provider_changes: Mapping[str, Any]) -> Config:
+def overridden(config: Config, changes: Mapping[str, Any]) -> Config:
     """Apply flags and environment variables. `changes` has dotted Python names, and None for what was not given."""
     data: dict[str, Any] = dict(config.settings)
     for key, value in changes.items():
         if value is not None:
-            section, _, name = key.rpartition(".")
-            if section:
-                data[section] = {**dict(data[section]), name: value}
-            else:
-                data[name] = value
-    provider = config.settings.metric_provider
-    if provider_changes.get("type", provider.type) != provider.type:
-        # One vendor's token and queries must not be sent to another.
-        provider = ProviderSettings()
-    try:
-        data["metric_provider"] = with_overrides(provider, provider_changes)
-    except ValidationError as error:
-        raise ConfigError(f"metrics source: {error.errors()[0]['msg'].removeprefix('Value error, ')}") from None
+            *sections, name = key.split(".")
+            target = data
+            for section in sections:
+                target[section] = dict(target.get(section) or {})
+                target = target[section]
+            target[name] = value
     return replace(config, settings=validate(Configuration, data))
 
 

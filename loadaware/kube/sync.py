@@ -4,7 +4,7 @@ import asyncio
 
 from loadaware.runtime import Runtime, Service
 from watcher.join import NodeIdentity
-from watcher.snapshot import CPU, MEMORY
+from watcher.snapshot import CPU, MEMORY, Snapshot
 
 _UNFINISHED = {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}
 _TICK = 0.1
@@ -23,6 +23,10 @@ class ClusterSync(Service):
             # Series are joined to nodes, so the first poll waits for them.
             while not runtime.node_store.synced:
                 await asyncio.sleep(_TICK)
+            # With nothing to poll, holds must still expire and parked pods be looked at again.
+            while not runtime.config.reads_metrics:
+                runtime.cluster.set_load(Snapshot())
+                await asyncio.sleep(runtime.settings.poll_interval)
             version = self._share_nodes()
             tasks.create_task(runtime.watcher.run())
             while True:

@@ -54,7 +54,7 @@ class NodeScoreWriter(Service):
 
     async def run(self) -> None:
         runtime = self.runtime
-        if not runtime.settings.node_score.enabled:
+        if not (runtime.settings.node_score.enabled and runtime.config.reads_metrics):
             await asyncio.Future()
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(runtime.watch(self._path, runtime.pools.objects))
@@ -91,7 +91,8 @@ class NodeScoreWriter(Service):
         return None
 
     async def _write(self, pool: Pool) -> Finding | None:
-        if not self.runtime.leadership.holds_lease:
+        # A profile that scores from a NodeScore's status would only feed that status back to itself.
+        if not self.runtime.leadership.holds_lease or (pool.profile and "NodeScore" in pool.profile.plugins):
             return None
         settings, metadata = self.runtime.settings.node_score, pool.source.metadata
         status = status_of(pool, self.runtime.cluster, settings.reference_pod)

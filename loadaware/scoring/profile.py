@@ -1,6 +1,7 @@
 """Runs one profile's plugins. A plugin that fails is counted, logged and left out; the pod still schedules."""
 
 import logging
+import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -79,7 +80,9 @@ class Profile:
         """Call while handling the exception. Logs at the 1st, 2nd, 4th, ... failure, so as not to flood."""
         self.failures[plugin.name] += 1
         if self.failures[plugin.name].bit_count() == 1:
-            log.exception("plugin %s of profile %s failed and is left out", plugin.name, self.name)
+            log.error(
+                "plugin %s of profile %s failed and is left out", plugin.name, self.name, exc_info=sys.exception()
+            )
 
     def notify(self, point: str, *args: object) -> None:
         """Run a synchronous extension point that returns nothing."""

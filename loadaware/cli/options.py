@@ -1,0 +1,53 @@
+"""Flags that several commands share. Flags beat environment variables, which beat the file."""
+
+import os
+from collections.abc import Mapping
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from pydantic import ValidationError
+
+from loadaware.config.errors import ConfigError
+from loadaware.config.loader import Config, load_config, overridden
+from watcher.cli import duration_option, resolve_provider
+
+
+class EvictionMode(StrEnum):
+    off = "off"
+    dry_run = "dry-run"
+    enforce = "enforce"
+
+
+def option(flag: str, text: str, **more: Any) -> Any:
+    """With the matching LOADAWARE_* variable."""
+    variable = flag.partition("/")[0].removeprefix("--").replace("-", "_").upper()
+    return typer.Option(flag, envvar=f"LOADAWARE_{variable}", help=text, show_default=False, **more)
+
+
+ConfigFile = Annotated[
+    Path | None, option("--config", "Our own configuration, kube-scheduler's or clusternet's.", metavar="FILE")
+]
+Namespace = Annotated[
+    str | None, option("--namespace", "Where NodeScores live. Default: the pod's or the context's.", metavar="NS")
+]
+Shadow = Annotated[bool | None, option("--shadow/--no-shadow", "Score and record, but do not steer.")]
+Eviction = Annotated[EvictionMode | None, option("--eviction", "Default: dry-run.")]
+EvictAfter = Annotated[
+    float | None, duration_option("--evict-after", "How long a node must be hot to be flagged. Default: 5m.")
+]
+LeaderElect = Annotated[
+    bool | None, option("--leader-elect/--no-leader-elect", "Let only the replica with the Lease write and evict.")
+]
+
+
+def effective_config(path: Path | None, prometheus: str | None, flags: Mapping[str, Any]) -> Config:
+    """`flags` has the settings' dotted Python names, and None for what was not given."""
+    config = load_config(path)
+    try:
+        provider = resolve_provider(config.settings.metric_provider, prometheus, os.environ)
+    except ValidationError as error:
+        cause = error.errors()[0]["msg"].removeprefix("Value error, ")
+        raise ConfigError(f"metrics source (--prometheus, METRICS_PROVIDER_*): {cause}") from None
+    return overridden(config, {**flags, "metric_provider": provider})
