@@ -27,6 +27,8 @@ log = logging.getLogger(__name__)
 
 WANTED_BY: Final = "loadaware.io/wanted-by"
 ADDRESS: Final = "loadaware.io/address"
+RECENT_ADDRESSES: Final = "loadaware.io/recent-addresses"
+_MOST_RECENT: Final = 3
 
 # Shares of the lease's duration. The gap between the last two lets a silent leader's requests land,
 # and the rest of the duration lets its successor notice and write.
@@ -107,6 +109,12 @@ class Leadership:
     def leader_address(self) -> str | None:
         """HOST:PORT of the leader, if that is another replica, and a live one."""
         return self._lease.metadata.annotations.get(ADDRESS) if self._held_by_another() else None
+
+    @property
+    def peer_addresses(self) -> list[str]:
+        """HOST:PORT of the other replicas that led last, newest first. Some may be gone."""
+        recent = self._lease.metadata.annotations.get(RECENT_ADDRESSES, "").split()[:_MOST_RECENT]
+        return [address for address in recent if address != self._settings.advertise_address]
 
     def note_scheduler_call(self) -> None:
         self._called_at = self._monotonic()
@@ -201,7 +209,8 @@ class Leadership:
             lease_transitions=old.lease_transitions + (not kept and bool(old.holder_identity)),
         )
         address = self._settings.advertise_address if holder == self.identity else None
-        await self._write(term, {WANTED_BY: None, ADDRESS: address})
+        recent = {RECENT_ADDRESSES: " ".join([address, *self.peer_addresses][:_MOST_RECENT])} if address else {}
+        await self._write(term, {WANTED_BY: None, ADDRESS: address, **recent})
 
     async def _read(self) -> None:
         try:

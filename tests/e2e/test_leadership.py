@@ -80,6 +80,7 @@ async def test_the_lease_follows_the_scheduler_and_stays(pair, now):
     assert (follower.holds_lease, follower.leader_address) == (True, None)
     await rounds(now, pair, 30)
     assert (follower.holds_lease, leader.leader_address) == (True, "127.0.0.1:2")
+    assert (leader.peer_addresses, follower.peer_addresses) == (["127.0.0.1:2"], ["127.0.0.1:1"])
 
 
 async def test_deleting_the_lease_does_not_make_two_leaders(pair, now, control_plane):
