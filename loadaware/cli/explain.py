@@ -1,5 +1,159 @@
 """`loadaware explain`."""
 
+import re
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Annotated, Final
 
-def command() -> None:
-    raise NotImplementedError
+import typer
+
+from loadaware.cli.client import (
+    DEFAULT_URL,
+    Client,
+    Format,
+    Limit,
+    Output,
+    Url,
+    duration,
+    mebibytes,
+    percent,
+    print_json,
+    print_table,
+    say,
+    styled,
+)
+from loadaware.config.errors import ConfigError
+from loadaware.config.workloads import read_workload
+from loadaware.scoring.explain import Explanation, NodeExplanation, PodEstimate
+from loadaware.web.decision_log import Candidate, DecisionRecord
+from loadaware.web.decisions import PodDecision
+from watcher.health import listing
+
+_POD_KEY: Final = re.compile(r"[a-z0-9][-a-z0-9]{0,62}/[a-z0-9][-.a-z0-9]{0,252}")
+_MANIFEST_SUFFIXES: Final = (".yaml", ".yml", ".json")
+
+
+def command(
+    target: Annotated[
+        str,
+        typer.Argument(
+            metavar="FILE|NAMESPACE/POD", help="A pod or workload file to score now, or a pod that was scheduled."
+        ),
+    ],
+    profile: Annotated[str | None, typer.Option(help="For a file: use this profile, not its schedulerName's.")] = None,
+    limit: Limit = 20,
+    url: Url = DEFAULT_URL,
+    output: Output = Format.table,
+) -> None:
+    """Show where a pod would go and why, or why it is where it is."""
+    client, target = Client(url), target.strip()
+    if _POD_KEY.fullmatch(target) and not target.endswith(_MANIFEST_SUFFIXES) and not Path(target).is_file():
+        if profile:
+            raise ConfigError("--profile applies to a file, not to a decision that was made already")
+        answer = client.get(f"/api/v1/decisions/{target}", PodDecision)
+        if output is Format.json:
+            print_json(answer)
+        else:
+            print_decision(answer.decision, answer.notes)
+        return
+    if not Path(target).suffix and "/" not in target and not Path(target).exists():
+        raise ConfigError(f"{target} is not a file; for a pod, give NAMESPACE/POD, such as default/{target}")
+    request = {"pod": read_workload(Path(target)).pod, "profile": profile}
+    explanation = client.post("/api/v1/explain", request, Explanation)
+    if output is Format.json:
+        print_json(explanation)
+    else:
+        _print_explanation(explanation, limit)
+
+
+def _print_explanation(explanation: Explanation, limit: int) -> None:
+    say(f"Profile:   {explanation.profile}")
+    say(f"Estimate:  {_estimate(explanation.estimate)}")
+    nodes = explanation.nodes
+    if not nodes:
+        say("The daemon knows no nodes; try `loadaware doctor`.")
+        return
+    shown = nodes[: limit or None]
+    say()
+    figures = ("CPU AFTER", "MEM AFTER", *nodes[0].signals, "SCORE", *nodes[0].plugins)
+    print_table(("NODE", "STATE", *(f">{name}" for name in figures), "WHY"), map(_explained_row, shown))
+    rejected: dict[str, list[str]] = {}
+    for node in nodes:
+        if node.rejected:
+            rejected.setdefault(node.rejected, []).append(node.name)
+    say()
+    passed = len(nodes) - sum(map(len, rejected.values()))
+    say(f"{passed} of {len(nodes)} nodes pass.", " --limit 0 shows all." * (len(shown) < len(nodes)))
+    for reason, names in rejected.items():
+        say(styled(f"{len(names)} rejected", "red"), f" by {reason} ({listing(names)})")
+    say(styled("The scheduler also applies its own filters and preferences: fit, taints, affinity, spread.", "dim"))
+
+
+def _explained_row(node: NodeExplanation) -> Sequence[object]:
+    reasons = node.reasons.values() if len(node.reasons) == 1 else map(": ".join, node.reasons.items())
+    return (
+        node.name,
+        styled(node.state, "" if node.state == "fresh" else "yellow"),
+        percent(node.projected_cpu),
+        percent(node.projected_mem),
+        *(None if value is None else f"{value:.3g}" for value in node.signals.values()),
+        node.score,
+        *node.plugins.values(),
+        styled(f"rejected by {node.rejected}", "red") if node.rejected else "; ".join(reasons),
+    )
+
+
+def print_decision(decision: DecisionRecord, notes: Sequence[str] = ()) -> None:
+    when = datetime.fromtimestamp(decision.time, UTC).strftime("%Y-%m-%d %H:%M:%S UTC")
+    attempt = f", attempt {decision.attempts}" * (decision.attempts > 1)
+    say(f"Pod:       {decision.pod}")
+    say("Outcome:   ", styled(_outcome(decision), "green" if decision.outcome == "followed" else "yellow"))
+    say(f"Decided:   {when} by {decision.replica}, profile {decision.profile}{attempt}")
+    say(f"Estimate:  {_estimate(decision.estimate)}")
+    say(f"Nodes:     {decision.scored} scored")
+    for reason, count in decision.rejected.items():
+        say(f"           {count} rejected by {reason}")
+    if decision.last_resort:
+        say("           Every candidate was overloaded, so the least bad one was admitted")
+    if decision.pick:
+        say()
+        figures = ("SAMPLE AGE", "CPU", "MEM", "CPU HELD", "MEM HELD", "SCORE", *decision.pick.plugins, "PREFERENCE")
+        roles = (("pick", decision.pick), ("runner-up", decision.runner_up))
+        rows = [(role, *_candidate_row(node)) for role, node in roles if node]
+        print_table(("", "NODE", "STATE", *(f">{name}" for name in figures)), rows)
+    for note in notes:
+        say(styled(f"Note: {note}", "yellow"))
+
+
+def _outcome(decision: DecisionRecord) -> str:
+    pick = (decision.pick.name or "a node that we did not know yet") if decision.pick else "no node"
+    if decision.shadow:
+        result = f"The scheduler chose {decision.landed_on}" if decision.landed_on else "The pod was not bound"
+        ours = "as we would have" if decision.outcome == "followed" else f"and we would have picked {pick}"
+        return f"shadow mode, so we only observed. {result}, {ours}"
+    return {
+        "followed": f"bound to {pick}, which we picked",
+        "overruled": f"bound to {decision.landed_on}: the scheduler overruled us, for we picked {pick}",
+        "pending": f"we picked {pick} and hold its load there; the binding has not shown yet",
+        "withdrawn": f"we picked {pick}, but the pod was deleted or sent back before it was bound",
+        "refused": "our filters left the pod no node",
+    }[decision.outcome]
+
+
+def _candidate_row(node: Candidate) -> Sequence[object]:
+    return (
+        node.name,
+        node.state,
+        duration(node.sample_age),
+        percent(node.cpu),
+        percent(node.mem),
+        f"{node.held_cpu_cores:.2f} cores",
+        mebibytes(node.held_memory_bytes),
+        *(f"{score:.1f}" for score in (node.score, *node.plugins.values())),
+        f"{node.preference:+.1f}",
+    )
+
+
+def _estimate(estimate: PodEstimate) -> str:
+    return f"{estimate.cpu_cores:.3g} cores and {mebibytes(estimate.memory_bytes)}, from {estimate.source}"

@@ -1,5 +1,7 @@
 """Why each node would or would not get a pod. Holds nothing."""
 
+from collections.abc import Iterable, Iterator
+from itertools import repeat
 from typing import Any
 
 import msgspec
@@ -13,6 +15,7 @@ from loadaware.cluster.view import Nodes
 from loadaware.scoring.placer import Placer
 from loadaware.scoring.plugin import Plugin
 from loadaware.scoring.profile import Profile
+from watcher.pacing import paced
 from watcher.snapshot import CPU, MEMORY
 
 
@@ -47,7 +50,8 @@ class Explanation(msgspec.Struct):
     nodes: list[NodeExplanation]
 
 
-def explain(placer: Placer, profile: Profile, pod: Pod) -> Explanation:
+async def explain(placer: Placer, profile: Profile, pod: Pod) -> Explanation:
+    """All figures are of one moment. Only turning them into text and rows gives way to other tasks."""
     nodes = placer.view(pod, profile)
     verdict = profile.filter(pod, nodes, placer.extra_filters)
     total, by_plugin = profile.score(pod, nodes)
@@ -63,26 +67,23 @@ def explain(placer: Placer, profile: Profile, pod: Pod) -> Explanation:
         rejections[each.mask] = f"{each.plugin}: {each.reason}"
 
     cpu = nodes.projected(CPU)
-    extra_signals = [name for name in placer.cluster.load.signals if name not in RESOURCES]
+    signals = {name: or_null(nodes.measured(name)) for name in placer.cluster.load.signals if name not in RESOURCES}
+    figures = (
+        nodes.names(),
+        _whole(total),
+        _by_node({name: _whole(scores) for name, scores in by_plugin.items()}),
+        rejections.tolist(),
+        nodes.states(),
+        cpu.round(4).tolist(),
+        nodes.projected(MEMORY).round(4).tolist(),
+        _by_node(signals),
+    )
     reasons = {
         name: texts
         for name, plugin in profile.plugins.items()
-        if (texts := profile.guarded(plugin, _reasons, plugin, pod, nodes))
+        if (texts := await _reasons(profile, plugin, pod, nodes))
     }
-    explained = list(
-        map(
-            NodeExplanation,
-            nodes.names(),
-            _whole(total),
-            _by_node({name: _whole(scores) for name, scores in by_plugin.items()}, len(nodes)),
-            rejections.tolist(),
-            nodes.states(),
-            cpu.round(4).tolist(),
-            nodes.projected(MEMORY).round(4).tolist(),
-            _by_node({name: or_null(nodes.measured(name)) for name in extra_signals}, len(nodes)),
-            _by_node(reasons, len(nodes)),
-        )
-    )
+    explained = [each async for each in paced(map(NodeExplanation, *figures, _by_node(reasons)))]
     order = np.lexsort((cpu, -total, ~verdict.passed)).tolist()
     return Explanation(profile.name, PodEstimate.of(nodes.incoming), [explained[index] for index in order])
 
@@ -91,13 +92,19 @@ def or_null(values: FloatArray, digits: int = 6) -> list[float | None]:
     """For JSON, which has no NaN or infinity."""
     column = values.round(digits).astype(object)
     column[~np.isfinite(values)] = None
-    return list(column)
+    nullable: list[float | None] = column.tolist()
+    return nullable
 
 
-def _reasons(plugin: Plugin[Any], pod: Pod, nodes: Nodes) -> list[str]:
-    reasons = [str(reason) for reason in plugin.describe(pod, nodes) or ()] if len(nodes) else []
-    if reasons and len(reasons) != len(nodes):
-        raise ValueError("describe must give one reason for each node")
+async def _reasons(profile: Profile, plugin: Plugin[Any], pod: Pod, nodes: Nodes) -> list[str]:
+    try:
+        described: Iterable[str] = (plugin.describe(pod, nodes) or ()) if len(nodes) else ()
+        reasons = [str(reason) async for reason in paced(described)]
+        if reasons and len(reasons) != len(nodes):
+            raise ValueError("describe must give one reason for each node")
+    except Exception:
+        profile.report_failure(plugin)
+        return []
     return reasons
 
 
@@ -106,5 +113,6 @@ def _whole(scores: FloatArray) -> list[int]:
     return whole
 
 
-def _by_node(columns: dict[str, list[Any]], count: int) -> list[dict[str, Any]]:
-    return [{name: column[index] for name, column in columns.items()} for index in range(count)]
+def _by_node(columns: dict[str, list[Any]]) -> Iterator[dict[str, Any]]:
+    rows = zip(*columns.values(), strict=True) if columns else repeat(())
+    return (dict(zip(columns, row, strict=True)) for row in rows)

@@ -2,43 +2,30 @@
 
 import asyncio
 from collections.abc import Iterable
+from itertools import islice
 from time import perf_counter
 from typing import Final
 
 import msgspec
 from aiohttp import web
 
-from loadaware.arrays import share
 from loadaware.cluster import wire
 from loadaware.cluster.records import pod_record
 from loadaware.cluster.view import Nodes
 from loadaware.runtime import Runtime, Service
-from loadaware.scoring.explain import explain, or_null
+from loadaware.scoring.explain import explain
 from loadaware.web.http import bad_request_on_error, json_reply, read_body
+from loadaware.web.nodes import NodeRow, node_columns, node_detail
 from watcher import api as watcher_api
-from watcher.snapshot import CPU, MEMORY
+from watcher.pacing import paced
 
 MAX_POD_BYTES: Final = 2 * 2**20
 _MOST_WAITING: Final = 8
 # After each costly reply its route rests this many times as long, so it takes at most a tenth of the event loop.
 _REST_FACTOR: Final = 9
-
-
-class NodeRow(msgspec.Struct, rename="camel", gc=False):
-    """Use is a share of capacity, requests and holds are shares of allocatable."""
-
-    name: str
-    state: str
-    cpu: float | None
-    mem: float | None
-    sample_age: float | None
-    cpu_requested: float | None
-    mem_requested: float | None
-    cpu_held: float | None
-    mem_held: float | None
-    pods: int
-    # From the NodeScore objects that cover the node: "cpu", "mem" or both.
-    need_evict: list[str]
+# On a busy loop a reply that pauses takes far longer than its own work, and must not be made to rest for all of that.
+_LONGEST_REST: Final = 2.0
+_ITEMS_PER_SLICE: Final = 200
 
 
 class _ExplainRequest(msgspec.Struct):
@@ -60,16 +47,27 @@ class Throttle:
             raise web.HTTPTooManyRequests(text="too many requests at once; try again\n", headers={"Retry-After": "1"})
         self._waiting += 1
         try:
-            async with self._turn:
+            await self._turn.acquire()
+            try:
                 await asyncio.sleep(self._rest_until - perf_counter())
+            except asyncio.CancelledError:
+                self._turn.release()
+                raise
         finally:
             self._waiting -= 1
         self._started = perf_counter()
 
     async def __aexit__(self, *_: object) -> None:
-        """The body must not await, or the next caller would start before it ends."""
         now = perf_counter()
-        self._rest_until = now + (now - self._started) * _REST_FACTOR
+        self._rest_until = now + min((now - self._started) * _REST_FACTOR, _LONGEST_REST)
+        self._turn.release()
+
+
+async def encode_in_slices(items: Iterable[object]) -> msgspec.Raw:
+    """A JSON array, made with turns for other tasks."""
+    remaining = iter(items)
+    slices = iter(lambda: list(islice(remaining, _ITEMS_PER_SLICE)), [])
+    return msgspec.Raw(b"[%b]" % b",".join([msgspec.json.encode(each)[1:-1] async for each in paced(slices)]))
 
 
 class Api(Service):
@@ -82,6 +80,7 @@ class Api(Service):
             web.get("/healthz", self._healthz),
             web.get("/readyz", self._readyz),
             web.get("/api/v1/nodes", self._nodes),
+            web.get("/api/v1/nodes/{name}", self._node),
             web.post("/api/v1/explain", self._explain),
             *watcher_api.routes(self.runtime.watcher),
         ]
@@ -102,7 +101,15 @@ class Api(Service):
 
     async def _nodes(self, _: web.Request) -> web.Response:
         async with self._throttle:
-            return json_reply({"nodes": node_rows(self.runtime)})
+            columns = [each async for each in paced(node_columns(self.runtime, Nodes.all(self.runtime.cluster)))]
+            return json_reply({"nodes": await encode_in_slices(map(NodeRow, *columns))})
+
+    async def _node(self, request: web.Request) -> web.Response:
+        name = request.match_info["name"]
+        async with self._throttle:
+            if name not in self.runtime.cluster.nodes:
+                raise web.HTTPNotFound(text=f"there is no node named {name[:253]}\n")
+            return json_reply(node_detail(self.runtime, name))
 
     async def _explain(self, request: web.Request) -> web.Response:
         placer = self.runtime.placer
@@ -117,27 +124,7 @@ class Api(Service):
                 raise web.HTTPNotFound(
                     text=f"no profile serves {asked.profile or pod.scheduler_name}; there are: {names}\n"
                 )
-            return json_reply(explain(placer, profile, pod))
-
-
-def node_rows(runtime: Runtime) -> list[NodeRow]:
-    nodes = Nodes.all(runtime.cluster)
-    names = nodes.names()
-    flags: dict[str, set[str]] = {}
-    for pool in runtime.pools.current.values():
-        for resource, flagged in pool.flagged.items():
-            for name in flagged:
-                flags.setdefault(name, set()).add("cpu" if resource == CPU else "mem")
-    return list(
-        map(
-            NodeRow,
-            names,
-            nodes.states(),
-            *(or_null(nodes.reported(resource)) for resource in (CPU, MEMORY)),
-            or_null(nodes.sample_age(), 1),
-            *(or_null(share(nodes.requested(resource), nodes.allocatable(resource)), 4) for resource in (CPU, MEMORY)),
-            *(or_null(share(nodes.held(resource), nodes.allocatable(resource)), 4) for resource in (CPU, MEMORY)),
-            nodes.pod_count().astype(int).tolist(),
-            (sorted(flags.get(name, ())) for name in names),
-        )
-    )
+            explanation = await explain(placer, profile, pod)
+            return json_reply(
+                msgspec.structs.asdict(explanation) | {"nodes": await encode_in_slices(explanation.nodes)}
+            )
