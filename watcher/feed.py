@@ -143,4 +143,4 @@ class Feed:
         for column, seconds in enumerate(WINDOWS):
             values = np.where((stats.latest_time > now - seconds)[:, None], table[:, column], np.nan)
             mean[seconds], std[seconds] = (values.clip(0, 1) if self.is_share else values).T
-        return replace(stats, mean=mean, std=std, samples=None)
+        return replace(stats, mean=mean, std=std)

@@ -4,7 +4,7 @@ import asyncio
 import os
 import ssl
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -149,10 +149,14 @@ class KubeApi:
                     raise KubeError(f"the reply is larger than {max_bytes} bytes", status=response.status)
             return bytes(body), http_date(response.headers.get("Date", ""))
 
-    async def stream(self, path: str, params: Params | None, *, silence: float) -> AsyncGenerator[bytes]:
+    async def stream(
+        self, path: str, params: Params | None, *, silence: float, on_open: Callable[[], None] | None = None
+    ) -> AsyncGenerator[bytes]:
         """Chunks as they arrive, not cut at line ends. Wrap in `contextlib.aclosing` to leave early."""
         limits = aiohttp.ClientTimeout(connect=max(silence, _CONNECT_SECONDS), sock_read=silence)
         async with self._open("GET", path, params, limits) as response:
+            if on_open:
+                on_open()
             async for chunk in response.content.iter_any():
                 yield chunk
 

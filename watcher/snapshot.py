@@ -34,7 +34,7 @@ class SignalStats:
     std: Mapping[int, FloatArray]
     # Seconds that the source itself averages over, such as the range of a rate().
     smoothing: float = 0.0
-    # None for a source that gives only summaries.
+    # For a source that gives only summaries, the samples are the `latest` values that the polls saw.
     samples: SampleStats | None = None
 
 

@@ -1,7 +1,7 @@
 """Rolling windows over every node's samples. Synchronous, and with no clock of its own."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Final
 
 import numpy as np
@@ -24,6 +24,7 @@ class _FrozenSamples:
     values: FloatArray
     now: float
     max_gap: float
+    _lowest: dict[float, FloatArray] = field(default_factory=dict)
 
     def percentile(self, seconds: int, percent: float) -> FloatArray:
         inside = self.times > self.now - seconds
@@ -35,13 +36,14 @@ class _FrozenSamples:
         return result
 
     def lowest(self, seconds: float) -> FloatArray:
-        edge = self.times.max(axis=0) - seconds
-        first = np.where(self.times <= edge, self.times, _EMPTY).max(axis=0)
-        ordered = np.sort(np.maximum(self.times, first), axis=0)
-        with np.errstate(invalid="ignore"):
-            unbroken = np.diff(ordered, axis=0).max(axis=0, initial=0) <= self.max_gap
-        lowest = np.where(self.times >= first, self.values, np.inf).min(axis=0)
-        return np.where(unbroken & (first > _EMPTY), lowest, np.nan)
+        if seconds not in self._lowest:
+            edge = self.times.max(axis=0) - seconds
+            first = np.where(self.times <= edge, self.times, _EMPTY).max(axis=0)
+            previous = np.roll(self.times, 1, axis=0)
+            broken = ((self.times > first) & (previous < self.times - self.max_gap)).any(axis=0)
+            lowest = np.where(self.times >= first, self.values, np.inf).min(axis=0)
+            self._lowest[seconds] = np.where(~broken & (first > _EMPTY), lowest, np.nan)
+        return self._lowest[seconds].copy()
 
 
 class _Ring:
