@@ -1,0 +1,158 @@
+"""Plays the scheduler, the kubelets and the metrics source around the real scoring core."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Final
+
+import numpy as np
+from msgspec import structs
+
+from loadaware.arrays import BoolArray, FloatArray, IntArray
+from loadaware.cluster.records import DEFAULT_SCHEDULER, Pod
+from loadaware.config.errors import ConfigError, nearest
+from loadaware.replay.figures import Outcome, Stay, measure
+from loadaware.replay.policies import Policy
+from loadaware.replay.records import PODS, node_records, pod_templates
+from loadaware.replay.scenario import NO_NODE, Scenario
+from loadaware.runtime import build_placer
+from loadaware.scoring.placer import STOCK_POINTS_PER_SCORE, Decision
+from loadaware.scoring.spec import ProfileSpec
+from watcher.snapshot import CPU, MEMORY, WINDOWS
+from watcher.windows import Windows
+
+_SCRAPE_SECONDS: Final = 60
+
+
+def profile_of(policy: Policy) -> ProfileSpec:
+    specs = {spec.name: spec for spec in policy.config.profiles}
+    name = policy.profile or next(iter(specs), "")
+    if name not in specs:
+        raise ConfigError(f"the configuration has no profile {name}".rstrip() + nearest(name, specs))
+    return specs[name]
+
+
+class Simulation:
+    """Only `_measure` reads the scenario's usage, and only that of the step that has just ended."""
+
+    def __init__(self, scenario: Scenario, policy: Policy, *, seed: int = 0, spread: bool = False) -> None:
+        """With `spread`, kube-scheduler's default preference for spreading replicas counts too."""
+        self.scenario = scenario
+        self.policy = policy
+        self.step = 0
+        spec = profile_of(policy)
+        spec = spec if spread else replace(spec, stock_weights={})
+        self.placer = build_placer(replace(policy.config, profiles=[spec]), self._now)
+        self.cluster = self.placer.cluster
+        self.profile = self.placer.profiles[spec.scheduler_name]
+        self._random = np.random.default_rng(seed)
+
+        for node in node_records(scenario):
+            self.cluster.set_node(node)
+        self._names = scenario.node_name.astype(object)
+        self._rows = self.cluster.rows.find(self._names.tolist())
+        self._node_of_row = dict(zip(self._rows.tolist(), range(scenario.nodes), strict=True))
+        self._templates = pod_templates(scenario, spec.scheduler_name or DEFAULT_SCHEDULER)
+        self._workloads, self._workload_of = np.unique(scenario.workload_name, return_inverse=True)
+
+        retention = max(*WINDOWS, policy.config.settings.evict_after + 2 * _SCRAPE_SECONDS)
+        self._windows = Windows(self._names.tolist(), retention=retention, max_gap=2 * _SCRAPE_SECONDS)
+        self._windows.set_smoothing(CPU, scenario.step_seconds)
+        self._last_cpu = np.zeros(scenario.nodes)
+
+        # A stay's index is its pod's UID. Replacements for evicted pods come after the scenario's own pods.
+        self._stays: list[Stay] = []
+        self._ending: dict[int, list[int]] = defaultdict(list)
+        self._node_of = np.full(scenario.pods, NO_NODE)
+
+    def run(self, on_step: Callable[[], None] = lambda: None) -> Outcome:
+        scenario = self.scenario
+        self._stays = [Stay(pod, NO_NODE, 0, 0) for pod in range(scenario.pods)]
+        arrivals = np.searchsorted(scenario.pod_start, np.arange(scenario.steps + 1)).tolist()
+        for step in range(scenario.steps):
+            self.step = step
+            if step:
+                self._measure()
+            for uid in self._ending.pop(step, ()):
+                self._stop(uid)
+            for pod in range(arrivals[step], arrivals[step + 1]):
+                self._start(pod, pod)
+            on_step()
+        notes = tuple(
+            f"{self.policy.title}: the plugin {name} failed {count:,} times and was left out each time"
+            for name, count in self.profile.failures.items()
+        )
+        return measure(self.policy.name, self.policy.title, scenario, self._stays, notes)
+
+    def _now(self) -> float:
+        return self.scenario.time_of(self.step)
+
+    def _measure(self) -> None:
+        scenario, now = self.scenario, self._now()
+        running = np.flatnonzero(self._node_of != NO_NODE)
+        nodes, workloads = self._node_of[running], scenario.pod_workload[running]
+        cpu, memory = (use[workloads, self.step - 1].astype(np.float64) for use in (scenario.cpu, scenario.mem))
+
+        # No machine reports more than all of itself.
+        cpu_share = np.minimum(np.bincount(nodes, cpu, scenario.nodes) / scenario.node_cpu, 1)
+        memory_share = np.minimum(np.bincount(nodes, memory, scenario.nodes) / scenario.node_mem, 1)
+        for ago in range(scenario.step_seconds - _SCRAPE_SECONDS, -1, -_SCRAPE_SECONDS):
+            # CPU is a rate over one step, so it ramps from the last step's level to this one's.
+            rate = cpu_share + (self._last_cpu - cpu_share) * (ago / scenario.step_seconds)
+            self._windows.append(now - ago, {CPU: rate, MEMORY: memory_share})
+        self._last_cpu = cpu_share
+
+        self._learn(self._workload_of[workloads], cpu * 1000, memory)
+        self.cluster.set_load(self._windows.snapshot(now))
+
+    def _learn(self, workloads: IntArray, millicores: FloatArray, memory: FloatArray) -> None:
+        """Feed the history with what each pod used in the step that has just ended."""
+
+    def _start(self, uid: int, pod: int) -> None:
+        scenario, now = self.scenario, self._now()
+        template = self._templates[scenario.pod_workload[pod]]
+        pending = structs.replace(template, uid=str(uid), name=f"{template.name}-{uid}", created_at=now)
+        self.cluster.set_pod(pending)
+        fits = self._fits(pending)
+        if scenario.workload_pinned[scenario.pod_workload[pod]]:
+            node = int(scenario.pod_node[pod]) if fits[scenario.pod_node[pod]] else NO_NODE
+        else:
+            node = self._schedule(pending, self._random.permutation(np.flatnonzero(fits)))
+
+        self._stays[uid] = Stay(pod, node, self.step, int(scenario.pod_end[pod]))
+        self._node_of[pod] = node
+        if node == NO_NODE:
+            self.cluster.delete_pod(pending.uid)
+            return
+        self._ending[self._stays[uid].end].append(uid)
+        self.cluster.set_pod(
+            structs.replace(
+                pending, node_name=self._names[node], phase="Running", ready=True, scheduled_at=now, started_at=now
+            )
+        )
+
+    def _stop(self, uid: int) -> None:
+        self.cluster.delete_pod(str(uid))
+        self._node_of[self._stays[uid].pod] = NO_NODE
+
+    def _fits(self, pod: Pod) -> BoolArray:
+        cluster = self.cluster
+        fits = cluster.pod_count.values < cluster.allocatable[PODS].values
+        for resource, amount in pod.demand.requests.items():
+            fits &= cluster.requested[resource].values + amount <= cluster.allocatable[resource].values
+        return fits[self._rows]
+
+    def _schedule(self, pod: Pod, candidates: IntArray) -> int:
+        names = self._names[candidates].tolist()
+        decision = self.placer.prioritize(pod, self.profile, names) if names else None
+        if decision is None:
+            return NO_NODE
+        best = _schedulers_pick(decision) if self.policy.in_scheduler else decision.best
+        return self._node_of_row[decision.nodes.rows[best]]
+
+
+def _schedulers_pick(decision: Decision) -> int:
+    """kube-scheduler adds up its plugins' weighted scores, and gives a tie to chance: here, to the shuffled order."""
+    total = decision.scores.total
+    preferences = (decision.standing - total) * STOCK_POINTS_PER_SCORE
+    return int(np.round(total * sum(decision.profile.spec.weights.values()) + preferences, 6).argmax())
