@@ -17,6 +17,7 @@ hypothesis.settings.register_profile(
 )
 hypothesis.settings.load_profile("repeatable")
 
+CHATTY_SERVERS = ("etcd", "kube-apiserver", "prometheus")
 TEST_STARTED_AT = pytest.StashKey[float]()
 
 
@@ -35,7 +36,8 @@ def pytest_runtest_makereport(item, call):
     if report.failed:
         for process in Process.every:
             if process.running or process.started_at >= test_started_at:
-                report.sections.append((str(process.log_path), process.tail()))
+                lines = 3 if process.running and process.name in CHATTY_SERVERS else 30
+                report.sections.append((str(process.log_path), process.tail(lines)))
     return report
 
 
