@@ -89,10 +89,12 @@ JoinNodesOption = Annotated[
 def resolve_provider(base: ProviderSettings, prometheus: str | None, environ: Mapping[str, str]) -> ProviderSettings:
     """The flag over load-watcher's environment variables over `base`. Raises ValidationError."""
     overrides = environment_overrides(environ)
+    # One source's credentials and queries must not be sent to another.
     if prometheus:
+        if overrides.get("type", "Prometheus") != "Prometheus":
+            overrides = {}
         overrides |= {"type": "Prometheus", "address": prometheus}
     if "type" in base.model_fields_set and overrides.get("type", base.type) != base.type:
-        # One source's credentials and queries must not be sent to another.
         base = ProviderSettings()
     return with_overrides(base, overrides)
 

@@ -220,7 +220,9 @@ class KubeApi:
             waited = limits.total or limits.sock_read
             raise KubeError(f"{method} {path}: nothing from {self.server} in {waited:g}s", reason="Timeout") from None
         except (aiohttp.ClientError, OSError) as error:
-            raise KubeError(f"{method} {path}: {str(error) or type(error).__name__}", reason="Unreachable") from None
+            cause = error.__cause__ if isinstance(error, aiohttp.ClientConnectorError) and error.__cause__ else error
+            text = " ".join(str(cause).split()) or type(cause).__name__
+            raise KubeError(f"{method} {self.server}{path}: {text}", reason="Unreachable") from None
 
 
 async def _refusal(response: aiohttp.ClientResponse) -> KubeError:
@@ -228,7 +230,7 @@ async def _refusal(response: aiohttp.ClientResponse) -> KubeError:
     try:
         status = msgspec.json.decode(body, type=_Status)
     except (msgspec.DecodeError, UnicodeDecodeError):
-        status = _Status(" ".join(body[:300].decode(errors="replace").split()))
+        status = _Status("".join(filter(str.isprintable, " ".join(body[:300].decode(errors="replace").split()))))
     wait = response.headers.get("Retry-After", "")
     return KubeError(
         status.message,

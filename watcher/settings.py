@@ -25,6 +25,8 @@ _UNIT_SECONDS: Final = {
     "d": 86400,
     "w": 604800,
 }
+# About that of Go, and within what dates and timers can hold.
+_LONGEST_DURATION: Final = 9e9
 _NUMBER: Final = r"[0-9]+(?:\.[0-9]*)?|\.[0-9]+"
 _TERM: Final = re.compile(rf"({_NUMBER})({'|'.join(_UNIT_SECONDS)})")
 
@@ -51,7 +53,7 @@ def parse_duration(text: str) -> float:
             seconds = float(text)
         elif not _TERM.sub("", text):
             seconds = sum(float(number) * _UNIT_SECONDS[unit] for number, unit in _TERM.findall(text))
-    if not seconds > 0:
+    if not 0 < seconds <= _LONGEST_DURATION:
         raise ValueError(f"{text[:64]!r} is not a positive duration such as 15s, 1h30m or 3d")
     return seconds
 
@@ -62,7 +64,7 @@ def _to_seconds(value: object) -> object:
     return parse_duration(value) if isinstance(value, str) else value
 
 
-Duration = Annotated[float, Field(gt=0, allow_inf_nan=False), BeforeValidator(_to_seconds)]
+Duration = Annotated[float, Field(gt=0, le=_LONGEST_DURATION, allow_inf_nan=False), BeforeValidator(_to_seconds)]
 
 
 def header_secret(secret: SecretStr) -> SecretStr:
@@ -239,11 +241,10 @@ _VARIABLES: Final = {
 def environment_overrides(environ: Mapping[str, str]) -> dict[str, Any]:
     """The `ProviderSettings` fields, by their Python names, that load-watcher's environment variables set."""
     found: dict[str, Any] = {field: environ.get(variable, "") for variable, field in _VARIABLES.items()}
-    # With the type named, variables left over from another vendor must not filter its queries.
-    for vendor in ("SIGNALFX", "DATADOG"):
-        if found["type"].strip().upper() in (vendor, ""):
-            for variable, field in (("CLUSTER_NAME", "cluster_name"), ("HOST_NAME_SUFFIX", "host_suffix")):
-                found[field] = environ.get(f"{vendor}_{variable}") or found.get(field, "")
+    # Variables left over from another vendor must not filter the queries.
+    if (vendor := found["type"].strip().upper()) in ("SIGNALFX", "DATADOG"):
+        found["cluster_name"] = environ.get(f"{vendor}_CLUSTER_NAME", "")
+        found["host_suffix"] = environ.get(f"{vendor}_HOST_NAME_SUFFIX", "")
     found = {field: text.strip() for field, text in found.items() if text.strip()}
     if skip := environ.get("INSECURE_SKIP_VERIFY", "").strip():
         found["insecure_skip_verify"] = skip.lower() == "true"

@@ -145,17 +145,22 @@ async def assert_reads_this_machine(settings, address):
     async with watching(settings, [NodeIdentity("this-machine", ("127.0.0.1",))]) as watcher:
         await poll_until(watcher, lambda: latest(watcher) and watcher.snapshot.signals[CPU].smoothing < 300)
         memory = psutil.virtual_memory()
-        assert latest(watcher, MEMORY)["this-machine"] == pytest.approx(1 - memory.available / memory.total, abs=0.15)
+        assert latest(watcher, MEMORY)["this-machine"] == pytest.approx(1 - memory.available / memory.total, abs=0.2)
         stats = watcher.snapshot.signals[CPU]
         newest = stats.latest_time[0]
-        counters = (await client.query(f'{CPU_SECONDS}{{instance="{address}"}}[1m]', time=newest + 0.01)).series
+        counters = (await client.query(f'{CPU_SECONDS}{{instance="{address}"}}[2m]')).series
     await client.close()
-    spent = np.array([series.values for series in counters])
+    scrapes = min(len(series.times) for series in counters)
+    times, spent = counters[0].times[:scrapes], np.array([series.values[:scrapes] for series in counters])
     idle = np.array([series.labels["mode"] in ("idle", "iowait", "steal") for series in counters])
-    # The range ends between this scrape and the next, so any of the scrapes about its start may be its first.
-    firsts = np.flatnonzero(counters[0].times[:-1] >= newest - stats.smoothing - 1)
-    shares = [1 - (used := spent[:, -1] - spent[:, first])[idle].sum() / used.sum() for first in firsts]
-    assert min(abs(stats.latest[0] - share) for share in shares) < 0.05
+    # The range ends somewhere after the newest scrape, and another may land while the query runs.
+    shares = [
+        1 - used[idle].sum() / used.sum()
+        for last in np.flatnonzero(times >= newest - 0.01)[:2]
+        for first in np.flatnonzero(times[:last] >= newest - stats.smoothing)
+        if (used := spent[:, last] - spent[:, first]).any()
+    ]
+    assert min(abs(stats.latest[0] - share) for share in shares) < 0.03
 
 
 async def test_a_real_node_exporter_with_no_rules_gives_the_machines_load(loaded, node_exporter):

@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import re
 import ssl
 import threading
 import time
@@ -125,7 +126,9 @@ class _Session(requests.Session):
     def redact(self, text: str) -> str:
         """One short, printable line of a server's words, less any secret that it echoes."""
         for secret in sorted(self.secrets, key=len, reverse=True):
-            text = text.replace(secret, "***")
+            # A short value, such as a tenant's number, is also part of many innocent words.
+            pattern = re.escape(secret) if len(secret) > 5 else rf"(?<!\w){re.escape(secret)}(?!\w)"
+            text = re.sub(pattern, "***", text)
         return "".join(filter(str.isprintable, " ".join(text[:2000].split())))[:300]
 
     def _receive(self, response: requests.Response, deadline: float, timeout: float) -> None:
