@@ -1,5 +1,45 @@
 """`loadaware demo`."""
 
+import time
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Final
 
-def command() -> None:
-    raise NotImplementedError
+import typer
+
+from loadaware.cli.client import say
+from loadaware.cli.options import EvictionMode
+from loadaware.config.loader import Config, config_from, load_config
+from loadaware.daemon import run_daemon
+from loadaware.demo.cluster import SimulatedCluster
+from loadaware.demo.story import Story
+from loadaware.listeners import plan_listeners
+from watcher.runtime import LogLevel, run_until_stopped, set_up_logging
+
+# Above this many nodes, samples come as rarely as in a real cluster, to save time and memory.
+_SMALL_CLUSTER: Final = 500
+
+
+def command(
+    listen: Annotated[str, typer.Option(envvar="LOADAWARE_LISTEN", metavar="HOST:PORT")] = "127.0.0.1:2020",
+    nodes: Annotated[int, typer.Option(min=1, max=5000, help="The size of the cluster.")] = 20,
+    eviction: Annotated[EvictionMode, typer.Option(help="enforce evicts the simulated pods.")] = EvictionMode.dry_run,
+    config: Annotated[Path | None, typer.Option(metavar="FILE", help="Use this file's profiles, and no more.")] = None,
+    log_level: LogLevel = LogLevel.warning,
+) -> None:
+    """Run the daemon on a simulated cluster. It needs nothing else, and connects to nothing."""
+    poll_interval, scrape_interval = (1, 2) if nodes <= _SMALL_CLUSTER else (5, 15)
+    loaded = config_from({"listen": listen, "pollInterval": poll_interval, "eviction": {"mode": eviction.value}})
+    if config:
+        loaded = replace(loaded, profiles=load_config(config).profiles)
+    plan_listeners(loaded.settings)
+    set_up_logging(level=log_level)
+    run_until_stopped(_run(loaded, SimulatedCluster(nodes, scrape_interval)))
+
+
+async def _run(config: Config, cluster: SimulatedCluster) -> None:
+    say(f"Starting loadaware on a simulated cluster of {len(cluster.names)} nodes")
+    # The hot nodes passed their threshold a few seconds before this, so they are flagged while the user watches.
+    await cluster.populate(hot_since=time.time() - config.settings.evict_after + 9)
+    await run_daemon(config, cluster.api, cluster.metrics, [partial(Story, cluster=cluster)])
