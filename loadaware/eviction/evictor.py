@@ -1,0 +1,141 @@
+"""Eviction without I/O: review what was done, plan what to do, and record it. The daemon and replay both drive this."""
+
+from collections.abc import Iterable, Iterator
+from functools import partial
+
+from loadaware.cluster.load import RESOURCES
+from loadaware.cluster.records import Pod
+from loadaware.eviction.allowance import Allowance
+from loadaware.eviction.budgets import Budgets
+from loadaware.eviction.destinations import Arrival, Destinations
+from loadaware.eviction.heat import Heat, HotNode, Stop
+from loadaware.eviction.ledger import Eviction, Ledger
+from loadaware.eviction.plan import Move, Plan
+from loadaware.eviction.planner import Planner
+from loadaware.eviction.protection import Protection
+from loadaware.eviction.review import Notice, Review
+from loadaware.eviction.settings import EvictionSettings
+from loadaware.eviction.steering import Steering
+from loadaware.eviction.usage import UsageOf
+from loadaware.nodescore.status import Pool
+from loadaware.scoring.placer import Placer
+
+
+class Evictor:
+    def __init__(self, placer: Placer, settings: EvictionSettings) -> None:
+        self.settings = settings
+        self.ledger = Ledger()
+        self.budgets = Budgets()
+        # Whether a scheduler follows our advice at all.
+        self.advising = True
+        # The API server's clock less ours. Pods' start times and the ledger's times are on that clock.
+        self.offset = 0.0
+        self._placer = placer
+        self._cluster = placer.cluster
+        self._steering = Steering(placer.context)
+        placer.extra_filters.append(self._steering)
+        placer.cluster.observers.append(self._steering)
+
+    @property
+    def now(self) -> float:
+        return self._cluster.clock() + self.offset
+
+    def heat(self, pools: Iterable[Pool]) -> Heat:
+        return Heat(self._cluster, pools, self.settings.max_hot_share)
+
+    def adopt(self, ledger: Ledger) -> None:
+        self.ledger = ledger
+        self._steering.follow(ledger.evictions, self.offset)
+
+    def review(self, pools: Iterable[Pool]) -> list[Notice]:
+        """Bring the ledger, and with it the holds and the nodes to avoid, up to date with the cluster."""
+        load, departures = self._cluster.load, self._steering.departures
+        shown_by = load.stale_after + max(load.signals[resource].smoothing for resource in RESOURCES)
+        while departures and self._cluster.clock() - departures[0].at > shown_by:
+            departures.popleft()
+        if not self.ledger.evictions and not self.ledger.backoffs:
+            return []
+        self.adopt(self.ledger)
+        notices = Review(self._cluster, self.settings, self.ledger, self.heat(pools), self.now).run()
+        self.adopt(self.ledger)
+        return notices
+
+    def plan(self, pools: Iterable[Pool], usage_of: UsageOf) -> Plan:
+        heat = self.heat(pools)
+        plan = Plan(heat.stops)
+        for _ in self.plan_in_steps(plan, heat, heat.hot.values(), usage_of):
+            pass
+        return plan
+
+    def plan_in_steps(
+        self, plan: Plan, heat: Heat, nodes: Iterable[HotNode], usage_of: UsageOf, stop: Stop | None = None
+    ) -> Iterator[None]:
+        """Each step is short, and the cluster may change between steps."""
+        cluster, settings, evictions = self._cluster, self.settings, self.ledger.evictions
+        planner = Planner(
+            cluster,
+            settings,
+            Protection(settings, self.steers, self.now),
+            Allowance(cluster, settings, self.ledger, self.budgets, self.now),
+            Destinations(self._placer, heat, settings.headroom),
+            usage_of,
+            partial(self._leaving, usage_of),
+            [Arrival(each.destination, each.usage) for each in evictions if each.awaited and not each.replacement],
+        )
+        return planner.steps(nodes, plan, stop)
+
+    def pods_to_measure(self, nodes: Iterable[str]) -> list[Pod]:
+        cluster, names = self._cluster, set(nodes)
+        present = (pod for name in names for pod in cluster.pods_on.get(cluster.rows.index.get(name, 0), {}).values())
+        departed = (each.pod for each in self._steering.departures if each.pod.node_name in names)
+        return [pod for pod in (*present, *departed) if pod.started_at]
+
+    def steers(self, pod: Pod) -> bool:
+        names = self.settings.scheduler_names
+        return (
+            self.advising
+            and self._placer.profile_for(pod) is not None
+            and pod.scheduler_name in (names or [pod.scheduler_name])
+        )
+
+    def record(self, move: Move) -> Eviction:
+        """Call before the eviction is sent."""
+        pod = move.pod
+        siblings = self._cluster.siblings.get(pod.sibling_key, {}).values()
+        # Creation times are whole seconds, so an earlier victim's replacement may be as new as this one's will be.
+        replacements = {each.replacement for each in self.ledger.evictions}
+        eviction = Eviction(
+            uid=pod.uid,
+            pod=pod.key,
+            workload=pod.workload,
+            owner=pod.sibling_key,
+            node=move.source,
+            destination=move.destination,
+            at=round(self.now, 3),
+            cpu=round(move.usage.cpu, 1),
+            memory=round(move.usage.memory),
+            ceilings=(round(move.ceilings[0], 4), round(move.ceilings[1], 4)),
+            newest_sibling=max((each.created_at for each in siblings if each.uid not in replacements), default=0.0),
+        )
+        self.ledger.evictions.append(eviction)
+        self.adopt(self.ledger)
+        return eviction
+
+    def retract(self, uid: str) -> None:
+        """Forget an eviction that is known not to have taken place."""
+        self.ledger.evictions = [each for each in self.ledger.evictions if each.uid != uid]
+        self.adopt(self.ledger)
+
+    def _leaving(self, usage_of: UsageOf, node: str, resource: str) -> float:
+        """Counted in full until the metrics must have caught up, which errs towards evicting less."""
+        cluster = self._cluster
+        ours = {each.uid: each for each in self.ledger.evictions if each.node == node}
+        total = sum(each.usage.of(resource) for each in ours.values() if not each.settled)
+        row, signal = cluster.rows.index[node], cluster.load.signals[resource]
+        shown_before = signal.sampled_at.values[row] - max(signal.smoothing - 1e-3, 0)
+        pods = [pod for pod in cluster.pods_on.get(row, {}).values() if pod.terminating]
+        pods += [
+            each.pod for each in self._steering.departures if each.at >= shown_before and each.pod.node_name == node
+        ]
+        amounts = [usage.of(resource) for pod in pods if pod.uid not in ours and (usage := usage_of(pod))]
+        return total + sum(amount for amount in amounts if amount > 0)

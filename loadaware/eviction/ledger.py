@@ -1,0 +1,104 @@
+"""What eviction must remember across restarts and replicas. Times are Unix seconds on the API server's clock."""
+
+from typing import Annotated, Final, Literal
+
+import msgspec
+
+from loadaware.eviction.usage import Usage
+
+VERSION: Final = 1
+LONGEST_BACKOFF: Final = 86400.0
+_MOST_BACKOFFS: Final = 300
+
+State = Literal["requested", "terminating", "settling", "cooled", "still-hot", "unknown"]
+_Amount = Annotated[float, msgspec.Meta(ge=0)]
+_Ceiling = Annotated[float, msgspec.Meta(gt=0)]
+
+
+class Eviction(msgspec.Struct, rename="camel", omit_defaults=True, kw_only=True):
+    uid: str
+    pod: str
+    workload: str
+    owner: str
+    node: str
+    destination: str
+    at: float
+    cpu: _Amount
+    memory: _Amount
+    # The shares of CPU and memory that the replacement should not take a node beyond.
+    ceilings: tuple[_Ceiling, _Ceiling]
+    # The creation time of the owner's newest pod before the eviction. A newer pod is the replacement.
+    newest_sibling: float
+    state: State = "requested"
+    gone_at: float = 0.0
+    avoided: bool = True
+    replacement: str = ""
+    landed_on: str = ""
+    replaced_at: float = 0.0
+    overdue: bool = False
+    bounced: bool = False
+
+    @property
+    def namespace(self) -> str:
+        return self.pod.partition("/")[0]
+
+    @property
+    def usage(self) -> Usage:
+        return Usage(self.cpu, self.memory)
+
+    @property
+    def settled(self) -> bool:
+        """Whether the node's metrics have had time to show the relief."""
+        return self.state not in ("requested", "terminating", "settling")
+
+    @property
+    def awaited(self) -> bool:
+        """Whether a replacement is still expected to start."""
+        return not self.replaced_at and not self.overdue
+
+
+class Backoff(msgspec.Struct):
+    until: float
+    reason: str
+    strikes: Annotated[int, msgspec.Meta(ge=0)] = 0
+
+
+class Ledger(msgspec.Struct):
+    version: int = VERSION
+    # Counts writes, so that a watch that lags behind our own write is not believed.
+    serial: int = 0
+    evictions: list[Eviction] = []
+    # By workload.
+    backoffs: dict[str, Backoff] = {}
+
+    def strike(self, workload: str, reason: str, now: float, first_pause: float) -> None:
+        """Leave the workload alone, for twice as long as the last time."""
+        strikes = self.backoffs[workload].strikes if workload in self.backoffs else 0
+        pause = min(first_pause * 2 ** min(strikes, 30), LONGEST_BACKOFF)
+        self._back_off(workload, Backoff(now + pause, reason, strikes + 1))
+
+    def postpone(self, workload: str, reason: str, until: float) -> None:
+        """As `strike`, for what is not the workload's fault."""
+        old = self.backoffs.get(workload, Backoff(0.0, ""))
+        if until > old.until:
+            self._back_off(workload, Backoff(until, reason, old.strikes))
+
+    def _back_off(self, workload: str, backoff: Backoff) -> None:
+        self.backoffs[workload] = backoff
+        if len(self.backoffs) > _MOST_BACKOFFS:
+            del self.backoffs[min(self.backoffs, key=lambda name: self.backoffs[name].until)]
+
+
+class _Versioned(msgspec.Struct):
+    version: int
+
+
+def decode_ledger(text: str) -> Ledger:
+    """Raises ValueError for anything but a ledger of our version."""
+    try:
+        version = msgspec.json.decode(text, type=_Versioned).version
+        if version != VERSION:
+            raise ValueError(f"it has format version {version}, and this release reads version {VERSION}")
+        return msgspec.json.decode(text, type=Ledger)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise ValueError(str(error)) from None

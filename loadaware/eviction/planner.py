@@ -1,0 +1,214 @@
+"""Chooses the least disruptive evictions that bring each hot node under its thresholds. No I/O, and no side effects."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import groupby
+from typing import Final
+
+from loadaware.cluster.load import RESOURCES
+from loadaware.cluster.records import Pod
+from loadaware.cluster.state import Cluster
+from loadaware.cluster.view import Nodes
+from loadaware.eviction.allowance import Allowance
+from loadaware.eviction.destinations import Arrival, Destinations
+from loadaware.eviction.heat import HotNode, Stop
+from loadaware.eviction.plan import Move, NodePlan, Plan, PodVerdict
+from loadaware.eviction.protection import Protection, Stay
+from loadaware.eviction.settings import EvictionSettings
+from loadaware.eviction.usage import Usage, UsageOf
+from loadaware.nodescore.status import HYSTERESIS
+from watcher.snapshot import CPU, MEMORY
+
+_ROUNDING: Final = 1e-6
+_QOS: Final = ("BestEffort", "Burstable", "Guaranteed")
+_DELETION_COST: Final = "controller.kubernetes.io/pod-deletion-cost"
+_NAMES: Final = {CPU: "CPU", MEMORY: "memory"}
+
+
+@dataclass(eq=False)
+class _Tenant:
+    """A pod on a hot node, and what has been decided about it so far."""
+
+    pod: Pod
+    usage: Usage
+    shares: dict[str, float]
+    # Lower goes first.
+    tier: tuple[int, int, int]
+    stay: Stay | None = None
+    move: Move | None = None
+
+
+@dataclass
+class _Source:
+    hot: HotNode
+    use: dict[str, float]
+    # Without the pods that are leaving or have just left.
+    level: dict[str, float]
+    tenants: list[_Tenant] = field(default_factory=list)
+    # In order. Those that also have a `stay` must wait for a later pass.
+    chosen: list[_Tenant] = field(default_factory=list)
+
+    def excess(self, resource: str) -> float:
+        relief = sum(each.shares.get(resource, 0.0) for each in self.chosen)
+        return self.level[resource] - relief - self.hot.thresholds[resource] - _ROUNDING
+
+    @property
+    def going(self) -> list[Move]:
+        return [each.move for each in self.chosen if each.move and not each.stay]
+
+
+@dataclass
+class Planner:
+    """Lives for one plan."""
+
+    cluster: Cluster
+    settings: EvictionSettings
+    protection: Protection
+    allowance: Allowance
+    destinations: Destinations
+    usage_of: UsageOf
+    # For a node and a resource: use that has left, or is leaving, and that its newest sample may still hold.
+    leaving: Callable[[str, str], float]
+    # Evictions sent earlier, whose replacements have no node yet.
+    arrivals: list[Arrival]
+
+    def steps(self, hot_nodes: Iterable[HotNode], plan: Plan, stop: Stop | None) -> Iterator[None]:
+        """Fill in `plan`, hottest node first. It yields wherever the caller may give other work a turn."""
+        sources = []
+        for hot in hot_nodes:
+            if source := self._source(hot):
+                sources.append(source)
+            yield
+        for source in sorted(sources, key=lambda each: (-max(map(each.excess, each.hot.thresholds)), each.hot.name)):
+            halt = stop or source.hot.stop
+            if not halt:
+                yield from self._survey(source)
+                # Memory first, since a node that runs out of it kills pods.
+                for resource in (MEMORY, CPU):
+                    if resource in source.hot.thresholds:
+                        yield from self._relieve(source, resource, plan.moves)
+            plan.moves += source.going
+            plan.nodes.append(_outcome(source, halt))
+            yield
+
+    def _source(self, hot: HotNode) -> _Source | None:
+        node = Nodes(self.cluster, self.cluster.rows.find([hot.name]), self.cluster.clock())
+        capacity = {resource: float(node.capacity(resource)[0]) for resource in RESOURCES}
+        if not node.fresh()[0] or not all(capacity.values()):
+            return None
+        use = {resource: float(node.measured(resource)[0]) for resource in RESOURCES}
+        return _Source(hot, use, {each: use[each] - self.leaving(hot.name, each) / capacity[each] for each in use})
+
+    def _survey(self, source: _Source) -> Iterator[None]:
+        cluster, node = self.cluster, self.cluster.nodes.get(source.hot.name)
+        if node is None:
+            return
+        pods = [pod for pod in cluster.pods_on.get(cluster.rows.index[node.name], {}).values() if pod.node_name]
+        for pod in sorted(pods, key=lambda pod: pod.key):
+            usage = self.usage_of(pod) or Usage(math.nan, math.nan)
+            shares = {each: usage.of(each) / node.capacity[each] for each in RESOURCES if usage.of(each) >= 0}
+            tenant = _Tenant(pod, usage, shares, (pod.priority, _QOS.index(pod.demand.qos), _deletion_cost(pod)))
+            tenant.stay = self.protection.reason(pod) or self.allowance.forbids(pod)
+            if not tenant.stay and not shares.keys() & source.hot.thresholds:
+                tenant.stay = Stay("no usage data", "no fresh sample of what it uses")
+            source.tenants.append(tenant)
+            yield
+
+    def _relieve(self, source: _Source, resource: str, earlier: Sequence[Move]) -> Iterator[None]:
+        """Choose victims until the excess is covered, or none if it cannot be: part of a cure is only disruption."""
+        name, kept = source.hot.name, len(source.chosen)
+        able = [each for each in source.tenants if not each.stay and not each.move and each.shares.get(resource, 0) > 0]
+        later: list[_Tenant] = []
+        while (excess := source.excess(resource)) > 0:
+            if sum(each.shares[resource] for each in (*able, *later)) < excess:
+                enough = Stay("not enough", f"all that can go would leave {_NAMES[resource]} above the threshold")
+                for tenant in (*source.chosen[kept:], *able, *later):
+                    tenant.move, tenant.stay = None, enough
+                del source.chosen[kept:]
+                return
+            tenant = _pick(able or later, resource, excess, max(self.settings.caps.per_node - len(source.chosen), 1))
+            planned = [move.pod for move in (*earlier, *source.going)]
+            (able or later).remove(tenant)
+            if not tenant.stay and (deferral := self.allowance.defers(tenant.pod, planned)):
+                tenant.stay = deferral
+                later.append(tenant)
+                continue
+            found = yield from self._move(source, tenant, resource, earlier)
+            if isinstance(found, Stay):
+                tenant.stay = found
+            else:
+                tenant.move, tenant.stay = found, self.allowance.full(name, planned) or tenant.stay
+                source.chosen.append(tenant)
+            yield
+
+    def _move(
+        self, source: _Source, tenant: _Tenant, resource: str, earlier: Sequence[Move]
+    ) -> Generator[None, None, Move | Stay]:
+        usage = tenant.usage
+        if len(tenant.shares) < len(RESOURCES):
+            estimate = self.cluster.estimator(tenant.pod)
+            usage = Usage(
+                usage.cpu if CPU in tenant.shares else estimate.cpu,
+                usage.memory if MEMORY in tenant.shares else estimate.memory,
+            )
+        moves = (*earlier, *(each.move for each in source.chosen if each.move))
+        arrivals = [*self.arrivals, *(Arrival(move.destination, move.usage, move.pod) for move in moves)]
+        found = yield from self.destinations.find(tenant.pod, usage, arrivals)
+        if isinstance(found, Stay):
+            return found
+        cause = f"{_NAMES[resource]} is at {source.use[resource]:.0%}, above {source.hot.thresholds[resource]:.0%}"
+        return Move(tenant.pod, usage, found.node, found.ceilings, cause)
+
+
+def _pick(tenants: list[_Tenant], resource: str, excess: float, slots: int) -> _Tenant:
+    """Of the least important pods that can do it in `slots` evictions, the smallest that is enough, or the largest."""
+    eligible: list[_Tenant] = []
+    for _, tier in groupby(sorted(tenants, key=lambda each: each.tier), key=lambda each: each.tier):
+        eligible += tier
+        if sum(sorted(each.shares[resource] for each in eligible)[-slots:]) >= excess:
+            break
+    # A node left just under its threshold stays flagged, and would soon cost another eviction.
+    for wanted in (excess + HYSTERESIS, excess):
+        if enough := [each for each in eligible if each.shares[resource] >= wanted]:
+            return min(enough, key=lambda each: (each.tier, each.shares[resource]))
+    return max(eligible, key=lambda each: each.shares[resource])
+
+
+def _deletion_cost(pod: Pod) -> int:
+    try:
+        return int(pod.annotations.get(_DELETION_COST, "0"))
+    except ValueError:
+        return 0
+
+
+def _outcome(source: _Source, halt: Stop | None) -> NodePlan:
+    hot, verdicts, after = source.hot, [], dict(source.level)
+    for tenant in source.tenants:
+        if tenant.move and not tenant.stay:
+            verdicts.append(
+                PodVerdict(tenant.pod, tenant.shares, "hot node", tenant.move.cause, tenant.move.destination)
+            )
+            after = {resource: level - tenant.shares.get(resource, 0.0) for resource, level in after.items()}
+        else:
+            stay = tenant.stay or Stay("not needed")
+            verdicts.append(PodVerdict(tenant.pod, tenant.shares, stay.reason, stay.detail))
+    verdicts.sort(key=lambda each: (not each.destination, -max(each.shares.get(r, 0.0) for r in hot.thresholds)))
+
+    covered = all(source.excess(resource) <= 0 for resource in hot.thresholds)
+    going, waiting = len(source.going), [each.stay.reason for each in source.chosen if each.stay]
+    if halt:
+        summary = f"eviction is stopped: {halt.message}"
+    elif source.chosen:
+        summary = f"{going} to evict" + (f", and {len(waiting)} later ({waiting[0]})" if waiting else "")
+    elif not covered:
+        reasons = Counter(each.reason for each in verdicts).most_common(3)
+        summary = "cannot be relieved: " + (", ".join(f"{reason} ({count})" for reason, count in reasons) or "no pods")
+    elif any(source.use[resource] > threshold + _ROUNDING for resource, threshold in hot.thresholds.items()):
+        summary = "waiting for the metrics to show the pods that have left"
+    else:
+        summary = "under its threshold again"
+    after = {resource: max(level, 0.0) for resource, level in after.items()}
+    relieved = covered and (going > 0 or not waiting)
+    return NodePlan(hot.name, hot.pool, source.use, hot.thresholds, after, relieved, summary, verdicts)

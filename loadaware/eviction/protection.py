@@ -1,0 +1,100 @@
+"""Pods that stay because of what they are."""
+
+from collections.abc import Callable, Iterator
+from fnmatch import fnmatchcase
+from typing import Final, NamedTuple
+
+from loadaware.cluster import wire
+from loadaware.cluster.matching import parse_selector, selects, tolerates
+from loadaware.cluster.records import Pod
+from loadaware.eviction.settings import EvictionSettings
+
+HOT_TAINT: Final = wire.Taint("loadaware.io/hot", "true", "PreferNoSchedule")
+OPT_IN: Final = "descheduler.alpha.kubernetes.io/evict"
+OPT_OUT: Final = "descheduler.alpha.kubernetes.io/prefer-no-eviction"
+_GANG_LABELS: Final = (
+    "scheduling.x-k8s.io/pod-group",
+    "pod-group.scheduling.sigs.k8s.io",
+    "pod-group.scheduling.sigs.k8s.io/name",
+)
+
+
+class Stay(NamedTuple):
+    """Why a pod is not evicted. `reason` is one of a fixed set."""
+
+    reason: str
+    detail: str = ""
+    # The obstacle ends by itself once the evictions under way are done.
+    passing: bool = False
+
+
+def opted_in(pod: Pod) -> bool:
+    return OPT_IN in pod.annotations
+
+
+class Protection:
+    def __init__(self, settings: EvictionSettings, steers: Callable[[Pod], bool], now: float) -> None:
+        self._settings = settings
+        self._selector = parse_selector(settings.label_selector)
+        self._steers = steers
+        self._now = now
+
+    def reason(self, pod: Pod) -> Stay | None:
+        return next(self._by_kind(pod), None) or next(self._by_choice(pod), None) or _unevaluated(pod)
+
+    def _by_kind(self, pod: Pod) -> Iterator[Stay]:
+        annotations = pod.annotations
+        if pod.terminating:
+            yield Stay("terminating")
+        if (
+            "kubernetes.io/config.mirror" in annotations
+            or annotations.get("kubernetes.io/config.source", "api") != "api"
+        ):
+            yield Stay("static pod")
+        if pod.owner is None:
+            yield Stay("no owner", "nothing would replace it")
+        elif pod.owner.kind in ("DaemonSet", "Node", *self._settings.protected_owner_kinds):
+            yield Stay("protected owner", pod.owner.kind)
+        if pod.priority >= self._settings.protected_priority:
+            yield Stay("protected priority", f"{pod.priority} {pod.priority_class}".strip())
+        if any(pod.labels.get(label) for label in _GANG_LABELS):
+            yield Stay("gang member")
+        if pod.phase != "Running":
+            yield Stay("not running")
+
+    def _by_choice(self, pod: Pod) -> Iterator[Stay]:
+        settings = self._settings
+        included = not settings.namespaces or any(fnmatchcase(pod.namespace, each) for each in settings.namespaces)
+        if not included or any(fnmatchcase(pod.namespace, each) for each in settings.excluded_namespaces):
+            yield Stay("namespace not selected")
+        if not selects(self._selector, pod.labels):
+            yield Stay("labels not selected", settings.label_selector)
+        if OPT_OUT in pod.annotations:
+            yield Stay("opted out", OPT_OUT)
+        if pod.constraints.local_storage and not (settings.evict_local_storage or opted_in(pod)):
+            yield Stay("local storage", "it has an emptyDir or hostPath volume")
+        if (age := self._now - pod.started_at) < settings.min_pod_age:
+            yield Stay("too young", f"started {max(age, 0):.0f}s ago; minPodAge is {settings.min_pod_age:g}s")
+        if not self._steers(pod):
+            if not settings.taint:
+                yield Stay("not steered", f"we do not advise {pod.scheduler_name}, so its replacement may come back")
+            elif tolerates(pod.constraints.tolerations, HOT_TAINT):
+                yield Stay("not steered", f"it tolerates {HOT_TAINT.key}, so its replacement may come back")
+
+
+def _unevaluated(pod: Pod) -> Stay | None:
+    """With one of these, a node that we find might be one that the scheduler refuses."""
+    constraints = pod.constraints
+    affinity = constraints.affinity or wire.Affinity()
+    repelled = affinity.pod_anti_affinity.required if affinity.pod_anti_affinity else None
+    found = {
+        "a host port": constraints.host_ports,
+        "a volume claim": constraints.volume_claims,
+        "a resource claim": constraints.resource_claims,
+        "required pod affinity": affinity.pod_affinity and affinity.pod_affinity.required,
+        "a required topology spread": any(s.when_unsatisfiable == "DoNotSchedule" for s in constraints.spread or ()),
+        "anti-affinity by namespace labels": any(
+            term.namespace_selector not in (None, wire.LabelSelector()) for term in repelled or ()
+        ),
+    }
+    return next((Stay("constraint not evaluated", name) for name, present in found.items() if present), None)

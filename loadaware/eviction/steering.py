@@ -1,0 +1,124 @@
+"""Makes placement follow the ledger: replacements avoid their source, and the load that moves is counted at once."""
+
+import math
+from collections import deque
+from collections.abc import Iterable
+from typing import Final, NamedTuple
+
+import numpy as np
+
+from loadaware.arrays import share
+from loadaware.cluster.holds import Estimate
+from loadaware.cluster.load import LATEST, RESOURCES
+from loadaware.cluster.records import Pod
+from loadaware.cluster.view import Nodes
+from loadaware.eviction.ledger import Eviction
+from loadaware.scoring.plugin import Context, Plugin, Rejection
+from watcher.settings import Settings
+
+# Worse than any overload, so that the source is the very last resort.
+_SOURCE_SEVERITY: Final = 1000.0
+# No NodeScore can have a lower threshold.
+_WARM: Final = 0.5
+_MOST_DEPARTURES: Final = 10_000
+
+
+class Departure(NamedTuple):
+    pod: Pod
+    at: float
+
+
+class Steering(Plugin[Settings]):
+    def __init__(self, context: Context) -> None:
+        super().__init__(Settings(), context)
+        self.name = "Eviction"
+        # Pods that left a warm node, oldest first. Its metrics go on showing them for a while.
+        self.departures: deque[Departure] = deque(maxlen=_MOST_DEPARTURES)
+        self._cluster = context.cluster
+        self._by_workload: dict[str, list[Eviction]] = {}
+        # By hold key: the row and start that we gave it. A hold that has faded away must not be added again.
+        self._held: dict[str, tuple[int, float]] = {}
+
+    @property
+    def strict(self) -> bool:
+        return False
+
+    def filter(self, pod: Pod, nodes: Nodes) -> Iterable[Rejection]:
+        evictions = self._by_workload.get(pod.workload)
+        if not evictions:
+            return
+        sources = self._cluster.rows.find([each.node for each in evictions if each.avoided])
+        at_source = np.isin(nodes.rows, sources[sources > 0])
+        worst = np.full(len(nodes), _SOURCE_SEVERITY)
+        yield Rejection(at_source, "a pod of this workload was just evicted from it", worst)
+        if eviction := self._replaced_by(pod):
+            # The profile's estimate may be far below what the victim was measured to use.
+            for resource, ceiling in zip(RESOURCES, eviction.ceilings, strict=True):
+                severity = share(nodes.used(resource) + eviction.usage.of(resource), nodes.capacity(resource)) / ceiling
+                yield Rejection(severity > 1 + 1e-6, "the evicted pod's load would make it hot", severity)
+
+    def placed(self, pod: Pod, row: int) -> None:
+        if pod.workload in self._by_workload and (eviction := self._replaced_by(pod)):
+            eviction.replacement = pod.uid
+            self._hold_surplus(eviction, pod, row)
+
+    def removed(self, pod: Pod, row: int) -> None:
+        if pod.started_at and pod.uid not in self._cluster.pods:
+            signals = self._cluster.load.signals
+            if any(signals[resource].mean[LATEST].values[row] > _WARM for resource in RESOURCES):
+                self.departures.append(Departure(pod, self._cluster.clock()))
+        self._release(f"replacement/{pod.uid}")
+
+    def follow(self, evictions: Iterable[Eviction], offset: float) -> None:
+        """Take in the ledger as it is now. `offset` is its clock less ours."""
+        cluster, evictions = self._cluster, list(evictions)
+        self._by_workload = {}
+        for each in evictions:
+            if each.avoided or each.awaited:
+                self._by_workload.setdefault(each.workload, []).append(each)
+        before, wanted = dict(self._held), set()
+        for each in evictions:
+            if each.awaited and each.replacement not in cluster.row_of:
+                self._find_replacement(each)
+            if (row := cluster.row_of.get(each.replacement)) and not each.overdue:
+                wanted.add(self._hold_surplus(each, cluster.pods_on[row][each.replacement], row, offset))
+            if each.state != "requested" and (row := cluster.rows.index.get(each.node)):
+                relief = Estimate(-each.cpu, -each.memory, "eviction")
+                since = each.gone_at - offset if each.gone_at else math.inf
+                wanted.add(self._hold(f"relief/{each.uid}", row, relief, since))
+        for key in self._held.keys() - wanted:
+            self._release(key)
+        # A new hold counts in full, which is too much for one that is rebuilt after a restart.
+        if self._held.items() - before.items():
+            cluster.holds.fade(cluster.clock())
+
+    def _replaced_by(self, pod: Pod) -> Eviction | None:
+        evictions = self._by_workload.get(pod.workload, ())
+        if claimed := next((each for each in evictions if each.replacement == pod.uid), None):
+            return claimed if claimed.awaited else None
+        vacant = (each for each in evictions if each.awaited and not each.replacement)
+        return next((each for each in vacant if pod.created_at > each.newest_sibling and not pod.terminating), None)
+
+    def _find_replacement(self, eviction: Eviction) -> None:
+        """For one that was placed before this replica knew of the eviction."""
+        taken = {each.replacement for each in self._by_workload[eviction.workload]}
+        siblings = self._cluster.siblings.get(eviction.owner, {}).values()
+        newer = (pod for pod in siblings if pod.created_at > eviction.newest_sibling and not pod.terminating)
+        eviction.replacement = next((pod.uid for pod in newer if pod.uid not in taken), "")
+
+    def _hold_surplus(self, eviction: Eviction, pod: Pod, row: int, offset: float = 0.0) -> str:
+        """Add to the replacement's own hold whatever its estimate lacks of the victim's use."""
+        expected = self._cluster.estimator(pod)
+        surplus = Estimate(max(eviction.cpu - expected.cpu, 0), max(eviction.memory - expected.memory, 0), "eviction")
+        since = eviction.replaced_at - offset if eviction.replaced_at else math.inf
+        return self._hold(f"replacement/{pod.uid}", row, surplus, since)
+
+    def _hold(self, key: str, row: int, estimate: Estimate, since: float) -> str:
+        if self._held.get(key) != (row, since):
+            self._held[key] = (row, since)
+            self._cluster.holds.add(key, row, estimate, requests=(0.0, 0.0), since=since)
+        return key
+
+    def _release(self, key: str) -> None:
+        if self._held.pop(key, None):
+            self._cluster.holds.release(key)
