@@ -79,7 +79,7 @@ class ListenError(Exception):
 @asynccontextmanager
 async def listening(app: web.Application, host: str, port: int, **site_options: Any) -> AsyncIterator[int]:
     """Serve `app` for the length of the block, and give the port. The options are those of `web.TCPSite`."""
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=2)
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=2, handler_cancellation=True)
     await runner.setup()
     try:
         try:
