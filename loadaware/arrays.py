@@ -15,4 +15,6 @@ def round_half_up(values: ArrayLike) -> FloatArray:
 
 def share(part: FloatArray | float, whole: FloatArray, *, otherwise: float = 0.0) -> FloatArray:
     """`part / whole`, or `otherwise` where `whole` is not positive."""
-    return np.divide(part, whole, out=np.full(whole.shape, otherwise), where=whole > 0)
+    shares = np.full(whole.shape, otherwise)
+    np.divide(part, whole, out=shares, where=whole > 0)
+    return shares

@@ -15,6 +15,7 @@ from loadaware.kube.sync import ClusterSync
 from loadaware.kube.waker import Waker
 from loadaware.listeners import plan_listeners, serve_routes
 from loadaware.nodescore.writer import NodeScoreWriter
+from loadaware.plan.service import Planner
 from loadaware.plugin_tasks import PluginTasks
 from loadaware.runtime import Runtime, Service
 from loadaware.web.api import Api
@@ -24,7 +25,6 @@ from loadaware.web.status import StatusPage
 from watcher.kubernetes import KubeApi
 from watcher.poller import Watcher
 from watcher.providers import Provider
-from watcher.snapshot import WINDOWS
 
 log = logging.getLogger(__name__)
 
@@ -39,6 +39,7 @@ _SERVICES: Final = (
     EvictionService,
     Decisions,
     Api,
+    Planner,
     Metrics,
     StatusPage,
 )
@@ -62,7 +63,7 @@ async def run_daemon(
             provider,
             poll_interval=settings.poll_interval,
             stale_after=settings.stale_after,
-            retention=max(*WINDOWS, settings.evict_after + settings.stale_after),
+            retention=config.retention,
         )
         stack.push_async_callback(watcher.close)
         runtime = Runtime(config, kube, watcher)

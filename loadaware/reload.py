@@ -11,7 +11,6 @@ from prometheus_client import Gauge
 
 from loadaware.config.errors import ConfigError
 from loadaware.config.loader import Config
-from loadaware.config.model import Configuration
 from loadaware.runtime import Runtime, Service
 from watcher.findings import Finding
 
@@ -73,7 +72,7 @@ class Reloader(Service):
         runtime = self.runtime
         try:
             config = await asyncio.to_thread(self._load)
-            if changed := _changed_for_restart(runtime.settings, config.settings):
+            if changed := _changed_for_restart(runtime.config, config):
                 raise ConfigError(f"a change to {', '.join(changed)} needs a restart")
             runtime.placer.set_profiles(config.profiles)
         except ConfigError as error:
@@ -85,9 +84,10 @@ class Reloader(Service):
         log.info("reloaded the configuration")
 
 
-def _changed_for_restart(old: Configuration, new: Configuration) -> list[str]:
-    before, after = old.model_dump(by_alias=True), new.model_dump(by_alias=True)
-    changed = []
+def _changed_for_restart(old: Config, new: Config) -> list[str]:
+    before, after = old.settings.model_dump(by_alias=True), new.settings.model_dump(by_alias=True)
+    needs_more = new.retention > old.retention or new.reads_metrics > old.reads_metrics
+    changed = ["the samples that the plugins need"] if needs_more else []
     for key in _NEED_RESTART:
         section, _, name = key.rpartition(".")
         if before.get(section, before)[name] != after.get(section, after)[name]:

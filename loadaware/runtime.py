@@ -1,7 +1,7 @@
 """The parts of a running daemon that its services share."""
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from aiohttp import web
@@ -76,8 +76,8 @@ class Runtime:
         own = [finding for service in self.services for finding in service.findings()]
         return [*(self.watcher.findings() if self.config.reads_metrics else ()), *self.watches.findings(), *own]
 
-    async def watch(self, path: str, store: Store[Any]) -> None:
-        await self.watches.watch(path, store)
+    async def watch(self, path: str, store: Store[Any], params: Mapping[str, str] | None = None) -> None:
+        await self.watches.watch(path, store, params)
 
     async def request(
         self, method: str, path: str, *, body: object = None, content_type: str = "application/json"

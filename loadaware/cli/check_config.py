@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from loadaware.config.errors import ConfigError
 from loadaware.config.loader import load_config
 from loadaware.listeners import plan_listeners
 from loadaware.runtime import build_placer
@@ -17,7 +18,8 @@ def command(
     """Validate a configuration offline, and show what it enables."""
     config = load_config(file)
     plan_listeners(config.settings)
-    build_placer(config, time.time)
+    if broken := [name for profile in build_placer(config, time.time).profiles.values() for name in profile.failures]:
+        raise ConfigError(f"{file}: the plugin {broken[0]} failed to start")
     provider = config.settings.metric_provider
     typer.echo(f"{file} is valid\nmetrics: {provider.type} {provider.address or ''}".rstrip())
     for spec in config.profiles:

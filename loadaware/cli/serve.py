@@ -56,6 +56,9 @@ def command(
     leader_elect: LeaderElect = None,
     leader_lease_name: Annotated[str | None, option("--leader-lease-name", "Default: loadaware.")] = None,
     leader_lease_duration: Annotated[float | None, duration_option("--leader-lease-duration", "Default: 15s.")] = None,
+    advertise_address: Annotated[
+        str | None, option("--advertise-address", "Where other replicas reach this one.", metavar="HOST:PORT")
+    ] = None,
     log_format: LogFormatOption = None,
     log_level: LogLevelOption = None,
 ) -> None:
@@ -73,6 +76,7 @@ def command(
         "stale_after": stale_after,
         "evict_after": evict_after,
         "eviction.mode": eviction and eviction.value,
+        "leader_election.advertise_address": advertise_address,
         "leader_election.enabled": leader_elect,
         "leader_election.lease_name": leader_lease_name,
         "leader_election.lease_duration": leader_lease_duration,

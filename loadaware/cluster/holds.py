@@ -98,7 +98,7 @@ class Holds:
         np.add.at(self.total.values, rows, counted)
         for hold, amounts in zip(holds, counted, strict=True):
             hold.counted = amounts
-        alive = weights.any(axis=(1, 2)).tolist()
+        alive = (weights.max(axis=(1, 2)) > 0).tolist()
         self.by_key = {key: hold for (key, hold), keep in zip(self.by_key.items(), alive, strict=True) if keep}
 
     def _weights(self, rows: IntArray, since: FloatArray, now: float) -> FloatArray:

@@ -15,9 +15,10 @@ from loadaware.cluster.demand import Amounts, Demand, demand_of, parse_amounts
 
 DEFAULT_SCHEDULER: Final = "default-scheduler"
 
-# Once a pod is bound only eviction reads its annotations, and the others would cost more than the rest of its record.
+# Of nodes and bound pods we keep only the annotations that we read. All of them would cost more than the rest of a record.
 _KEPT_ANNOTATIONS: Final = (
     "loadaware.io/",
+    "scheduling.koordinator.sh/",
     "descheduler.alpha.kubernetes.io/",
     "controller.kubernetes.io/pod-deletion-cost",
     "kubernetes.io/config.mirror",
@@ -103,6 +104,7 @@ class Node(msgspec.Struct, frozen=True, gc=False, kw_only=True):
     capacity: Amounts
     allocatable: Amounts
     labels: Mapping[str, str] = {}
+    annotations: Mapping[str, str] = {}
     addresses: tuple[str, ...] = ()
     taints: tuple[wire.Taint, ...] = ()
     unschedulable: bool = False
@@ -114,9 +116,6 @@ def pod_record(raw: wire.PodObject) -> Pod:
     metadata, spec, status = raw.metadata, raw.spec, raw.status or _NO_STATUS
     namespace = sys.intern(metadata.namespace or "default")
     labels = _shared_mapping(tuple((metadata.labels or {}).items()))
-    annotations = metadata.annotations or {}
-    if spec.node_name:
-        annotations = _shared_mapping(tuple(e for e in annotations.items() if e[0].startswith(_KEPT_ANNOTATIONS)))
     owner = next(
         (_shared_owner(each.kind, each.name, each.uid) for each in metadata.owner_references or () if each.controller),
         None,
@@ -133,7 +132,7 @@ def pod_record(raw: wire.PodObject) -> Pod:
         workload=workload_of(namespace, metadata.name, owner, labels),
         owner=owner,
         labels=labels,
-        annotations=annotations,
+        annotations=_kept(metadata.annotations) if spec.node_name else metadata.annotations or {},
         constraints=_constraints(spec),
         scheduler_name=sys.intern(spec.scheduler_name or DEFAULT_SCHEDULER),
         node_name=sys.intern(spec.node_name),
@@ -158,6 +157,7 @@ def node_record(raw: wire.NodeObject) -> Node:
         capacity=capacity,
         allocatable=parse_amounts(raw.status.allocatable) or capacity,
         labels={sys.intern(key): sys.intern(value) for key, value in (raw.metadata.labels or {}).items()},
+        annotations=_kept(raw.metadata.annotations),
         addresses=tuple(each.address for each in raw.status.addresses or ()),
         taints=tuple(raw.spec.taints or ()),
         unschedulable=raw.spec.unschedulable,
@@ -173,6 +173,10 @@ def workload_of(namespace: str, pod_name: str, owner: Owner | None, labels: Mapp
     elif kind == "Job" and _CRON_SUFFIX.search(name):
         kind, name = "CronJob", _CRON_SUFFIX.sub("", name)
     return sys.intern(f"{namespace}/{kind}/{name}")
+
+
+def _kept(annotations: dict[str, str] | None) -> dict[str, str]:
+    return _shared_mapping(tuple(each for each in (annotations or {}).items() if each[0].startswith(_KEPT_ANNOTATIONS)))
 
 
 def _seconds(moment: datetime | None) -> float:

@@ -2,7 +2,7 @@
 
 import math
 from collections import OrderedDict, defaultdict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from typing import Final, Protocol
 
 import numpy as np
@@ -66,6 +66,7 @@ class Cluster:
         self.zeros = self.rows.column()
         self._derived: OrderedDict[Hashable, tuple[Column, Callable[[Node], float]]] = OrderedDict()
         self._sibling_counts: OrderedDict[str, Column] = OrderedDict()
+        self._by_label: dict[str, dict[str, dict[str, Pod]]] = {}
         self._all_rows: tuple[int, IntArray] = (-1, np.empty(0, np.intp))
 
     def set_load(self, snapshot: Snapshot) -> None:
@@ -93,6 +94,8 @@ class Cluster:
         if pod.finished:
             self.delete_pod(pod.uid)
             return
+        if self._by_label:
+            self._reindex(self.pods.get(pod.uid), pod)
         self.pods[pod.uid] = pod
         if pod.node_name:
             self._bind(pod)
@@ -103,7 +106,7 @@ class Cluster:
                 self.withdraw(pod.uid)
 
     def delete_pod(self, uid: str) -> None:
-        self.pods.pop(uid, None)
+        self._reindex(self.pods.pop(uid, None), None)
         self.withdraw(uid)
         if uid in self.row_of:
             self._unplace(uid)
@@ -144,6 +147,15 @@ class Cluster:
         self._derived.move_to_end(key)
         return self._derived[key][0]
 
+    def by_label(self, label: str) -> Mapping[str, Mapping[str, Pod]]:
+        """A live index of the pods that have the label, placed or not: by "namespace/value", then by UID."""
+        if label not in self._by_label:
+            index = self._by_label[label] = {}
+            for pod in self.pods.values():
+                if label in pod.labels:
+                    index.setdefault(f"{pod.namespace}/{pod.labels[label]}", {})[pod.uid] = pod
+        return self._by_label[label]
+
     def sibling_counts(self, pod: Pod) -> Column:
         """How many of the pod's siblings each node has, terminating ones left out."""
         key = pod.sibling_key
@@ -155,6 +167,16 @@ class Cluster:
                 self._sibling_counts.popitem(last=False)
         self._sibling_counts.move_to_end(key)
         return self._sibling_counts[key]
+
+    def _reindex(self, old: Pod | None, new: Pod | None) -> None:
+        for label, index in self._by_label.items():
+            if old and label in old.labels:
+                key = f"{old.namespace}/{old.labels[label]}"
+                del index[key][old.uid]
+                if not index[key]:
+                    del index[key]
+            if new and label in new.labels:
+                index.setdefault(f"{new.namespace}/{new.labels[label]}", {})[new.uid] = new
 
     def _describe(self, row: int, node: Node | None) -> None:
         self.node_version += 1

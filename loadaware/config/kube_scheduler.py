@@ -27,7 +27,8 @@ _RETIRED: Final = (
     *("SelectorSpread", "ServiceAffinity"),
 )
 # Upstream's plugins replace the stock ones at these points. Ours work from outside, and need the stock ones there.
-_NEVER_DISABLED: Final = ("queueSort", "postFilter", "bind")
+_NEVER_DISABLED: Final = ("queueSort", "bind", "PrioritySort")
+_NEEDED_FOR_TOLERATION: Final = ("postFilter", "DefaultPreemption")
 _CARRIED_KEYS: Final = (
     *("clientConnection", "leaderElection", "parallelism", "percentageOfNodesToScore", "extenders"),
     *("podInitialBackoffSeconds", "podMaxBackoffSeconds", "enableProfiling", "enableContentionProfiling"),
@@ -81,7 +82,7 @@ def split(document: dict[str, Any]) -> Split:
         spec = resolve_profile(ours, path, Dialect(foreign=foreign, lenient=True), 100)
         specs.append(replace(spec, stock_weights=_stock_weights(profile.plugins)))
         notes += _profile_notes(profile, foreign, path)
-    return Split(specs, stock | {"profiles": [_stock_profile(profile) for profile in profiles]}, notes)
+    return Split(specs, stock | {"profiles": list(map(_stock_profile, profiles, specs))}, notes)
 
 
 def _lists(plugins: _Plugins) -> dict[str, PluginSet]:
@@ -103,13 +104,14 @@ def _profile_notes(profile: _Profile, foreign: list[str], path: str) -> list[str
     return notes
 
 
-def _stock_profile(profile: _Profile) -> dict[str, Any]:
+def _stock_profile(profile: _Profile, spec: ProfileSpec) -> dict[str, Any]:
+    needed = {*_NEVER_DISABLED, *(_NEEDED_FOR_TOLERATION if "PreemptionToleration" in spec.args else ())}
     plugins = {}
     for point, lists in _lists(profile.plugins).items():
         enabled = [entry for entry in lists.enabled if entry.name in _STOCK]
-        disabled = [entry for entry in lists.disabled if entry.name in (*_STOCK, "*") and point not in _NEVER_DISABLED]
-        if point == "multiPoint":
-            disabled = [entry for entry in disabled if entry.name not in ("PrioritySort", "DefaultPreemption")]
+        disabled = [
+            entry for entry in lists.disabled if entry.name in (*_STOCK, "*") and not needed & {point, entry.name}
+        ]
         if (enabled or disabled) and point != "unreserve":
             plugins[point] = PluginSet(enabled=enabled, disabled=disabled).model_dump(exclude_defaults=True)
     stock = profile.model_dump(

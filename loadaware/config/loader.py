@@ -16,6 +16,7 @@ from loadaware.plugins.trimaran import TrimaranArgs
 from loadaware.scoring.registry import ALIASES, plugin_class
 from loadaware.scoring.spec import ProfileSpec
 from watcher.settings import ProviderSettings
+from watcher.snapshot import WINDOWS
 
 _KINDS = ("Configuration", "KubeSchedulerConfiguration", "SchedulerConfiguration")
 
@@ -32,6 +33,12 @@ class Config:
     @property
     def needs_history(self) -> bool:
         return any(plugin_class(name).needs_history for spec in self.profiles for name in spec.args)
+
+    @property
+    def retention(self) -> float:
+        """Seconds of samples that the watcher must keep."""
+        asked = (getattr(args, "retention", 0.0) for spec in self.profiles for args in spec.args.values())
+        return float(max(*WINDOWS, self.settings.evict_after + self.settings.stale_after, *asked))
 
     @property
     def reads_metrics(self) -> bool:

@@ -23,6 +23,8 @@ def host_scores(decision: Decision, names: list[str], settings: ExtenderSettings
 
     points = (total[listed] + (100 - settings.margin - total.max())) * (settings.scale / 100)
     points = np.clip(np.rint(points), 1, settings.scale - 1).astype(int)
+    if (allowed := decision.profile.confine(decision.pod, nodes, decision.best)) is not None:
+        points[~allowed[listed]] = 0
     points[listed == decision.best] = settings.scale
     # The scheduler would add up a host that is listed twice. Nodes that we have not heard of have no name here.
     by_name = dict(zip(nodes.subset(listed).names(), points.tolist(), strict=True))

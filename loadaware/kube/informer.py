@@ -11,6 +11,7 @@ import msgspec
 
 from loadaware.cluster import wire
 from loadaware.cluster.mirror import Store, T
+from watcher.findings import Finding
 from watcher.kubernetes import KubeApi, KubeError
 from watcher.pacing import paced
 
@@ -52,6 +53,7 @@ class _Version(wire.Wire):
 class Informer(Generic[T]):
     def __init__(self, kube: KubeApi, path: str, store: Store[T], params: Mapping[str, str] | None = None) -> None:
         self.path = path
+        self.resource = path.rpartition("/")[2]
         self.store = store
         self.failures = 0
         self.lists = 0
@@ -60,6 +62,10 @@ class Informer(Generic[T]):
         self._decoder = msgspec.json.Decoder(store.kind)
         self._version = ""
         self._pause = _FIRST_PAUSE
+
+    def finding(self) -> Finding:
+        problem = self.store.problem
+        return Finding("watch", False, f"cannot watch {self.resource}: {problem}", _fix(self.resource, problem))
 
     async def run(self) -> None:
         while True:
@@ -152,10 +158,20 @@ class Informer(Generic[T]):
     def _fail(self, problem: str) -> None:
         self.failures += 1
         if not self.store.problem:
-            log.warning("cannot watch %s: %s", self.path, problem)
+            log.warning("cannot watch %s: %s. %s", self.resource, problem, _fix(self.resource, problem))
         self.store.problem = problem
 
     def _recover(self) -> None:
         if self.store.problem:
             log.info("watching %s again", self.path)
         self.store.problem = ""
+
+
+def _fix(resource: str, problem: str) -> str:
+    if problem.startswith("HTTP 404"):
+        if resource == "nodescores":
+            return "Install the CRD: kubectl apply -f deploy/crd.yaml"
+        return f"Install the CRD for {resource}, or disable the plugin that reads them"
+    if problem.startswith("HTTP 403"):
+        return f"Grant list and watch on {resource} to the daemon's service account"
+    return "Check that the API server can be reached and that the credentials are valid"

@@ -26,18 +26,16 @@ class Watches:
             self._informers.remove(informer)
 
     def findings(self) -> list[Finding]:
-        return [
-            Finding("watch", False, f"cannot watch {_resource(each)}: {each.store.problem}", _fix(each))
-            for each in self._informers
-            if each.store.problem
-        ] or [Finding("watch", True, f"watching {', '.join(sorted(set(map(_resource, self._informers))))}")]
+        watched = ", ".join(sorted({each.resource for each in self._informers}))
+        failing = [each.finding() for each in self._informers if each.store.problem]
+        return failing or [Finding("watch", True, f"watching {watched}")]
 
     def collect(self) -> Iterable[Metric]:
         down, failures, lists = Counter[str](), Counter[str](), Counter[str]()
         for each in self._informers:
-            down[_resource(each)] += bool(each.store.problem) or not each.store.synced
-            failures[_resource(each)] += each.failures
-            lists[_resource(each)] += each.lists
+            down[each.resource] += bool(each.store.problem) or not each.store.synced
+            failures[each.resource] += each.failures
+            lists[each.resource] += each.lists
         up = GaugeMetricFamily(
             "loadaware_watch_up", "1 while the watch is in step with the API server", labels=["resource"]
         )
@@ -48,18 +46,3 @@ class Watches:
             failed.add_metric([resource], failures[resource])
             listed.add_metric([resource], lists[resource])
         return up, failed, listed
-
-
-def _resource(informer: Informer[Any]) -> str:
-    return informer.path.rpartition("/")[2]
-
-
-def _fix(informer: Informer[Any]) -> str:
-    resource, problem = _resource(informer), informer.store.problem
-    if problem.startswith("HTTP 404"):
-        if resource == "nodescores":
-            return "Install the CRD: kubectl apply -f deploy/crd.yaml"
-        return f"Install the CRD for {resource}, or disable the plugin that reads them"
-    if problem.startswith("HTTP 403"):
-        return f"Grant list and watch on {resource} to the daemon's service account"
-    return "Check that the API server can be reached and that the credentials are valid"

@@ -9,6 +9,7 @@ import numpy as np
 from loadaware.arrays import FloatArray
 from loadaware.cluster.holds import Estimate
 from loadaware.cluster.records import Pod
+from loadaware.cluster.rows import BLANK_ROW
 from loadaware.cluster.state import estimate_from_requests
 from loadaware.cluster.view import Nodes
 from loadaware.scoring.plugin import Context, Plugin
@@ -38,7 +39,7 @@ class Decision:
 
     @property
     def node(self) -> str:
-        return self.nodes.cluster.rows.names[self.nodes.rows[self.best]]
+        return self.nodes.cluster.rows.names[int(self.nodes.rows[self.best])]
 
 
 class Placer:
@@ -122,6 +123,9 @@ class Placer:
     def _decide(self, pod: Pod, profile: Profile, nodes: Nodes, verdict: Verdict) -> Decision:
         scores = profile.score(pod, nodes)
         standing = scores.total + self._stock.points(pod, nodes, profile.spec.stock_weights) / STOCK_POINTS_PER_SCORE
+        if not nodes.rows.all():
+            # Nothing can be held on a node that our watch has not shown yet.
+            standing[nodes.rows == BLANK_ROW] = -np.inf
         decision = Decision(pod, profile, verdict, nodes, scores, standing, _best(standing, nodes))
         for listener in self.on_decision:
             listener(decision)

@@ -72,7 +72,7 @@ class Host(Protocol):
     @property
     def namespace(self) -> str: ...
 
-    async def watch(self, path: str, store: Store[Any]) -> None:
+    async def watch(self, path: str, store: Store[Any], params: Mapping[str, str] | None = None) -> None:
         """Keep `store` equal to the API server's collection at `path`. Never returns, and survives every fault."""
 
     async def request(
@@ -101,8 +101,9 @@ class Plugin(Generic[Args]):
         """Does no I/O, since `check-config` and `replay` build plugins too."""
         self.args = args
         self.context = context
-        # Set by the profile to the name under which the plugin is enabled.
+        # The profile sets these: the name under which the plugin is enabled, and the scheduler that it serves.
         self.name = type(self).__name__
+        self.scheduler_name: str | None = None
 
     @classmethod
     def implements(cls, method: str) -> bool:
@@ -151,6 +152,10 @@ class Plugin(Generic[Args]):
 
     def describe(self, pod: Pod, nodes: Nodes) -> Iterable[str] | None:
         """For `explain` only: one short reason for each node's score."""
+        return None
+
+    def confine(self, pod: Pod, nodes: Nodes, best: int) -> BoolArray | None:
+        """The nodes that the scheduler may prefer to our pick, `best`. It is told 0 for the others. None for all."""
         return None
 
     def pre_assign(self, pod: Pod, division: Division) -> None:

@@ -48,15 +48,22 @@ class Profile:
         self.spec = spec
         self.name = spec.name
         self.plugins: dict[str, Plugin[Any]] = {}
-        for name in dict.fromkeys(name for point in ("score", *POINTS) for name in spec.points.get(point, ())):
-            self.plugins[name] = plugin_class(name)(spec.args[name], context)
-            self.plugins[name].name = name
-        self.at = {
-            point: [self.plugins[name] for name in spec.points.get(point, ()) if self.plugins[name].implements(method)]
-            for point, method in POINTS.items()
-        }
         # By plugin name.
         self.failures: Counter[str] = Counter()
+        for name in dict.fromkeys(name for point in ("score", *POINTS) for name in spec.points.get(point, ())):
+            try:
+                self.plugins[name] = plugin_class(name)(spec.args[name], context)
+                self.plugins[name].name, self.plugins[name].scheduler_name = name, spec.scheduler_name
+            except Exception:
+                self.failures[name] += 1
+                log.exception("plugin %s of profile %s failed to start and is left out", name, self.name)
+        self.at = {
+            point: [
+                each for each in map(self.plugins.get, spec.points.get(point, ())) if each and each.implements(method)
+            ]
+            for point, method in POINTS.items()
+        }
+        self._confiners = self.implementing("confine")
         self._estimators = self.implementing("estimate")
         self._observers = self.implementing("placed")
         self._total_weight = sum(spec.weights[plugin.name] for plugin in self.at["score"])
@@ -64,7 +71,9 @@ class Profile:
     @property
     def strict(self) -> bool:
         """Whether the profile can leave a pod with no node."""
-        return bool(self.at["preFilter"]) or any(plugin.strict for plugin in self.at["filter"])
+        return bool(self.at["preFilter"]) or any(
+            self.guarded(each, getattr, each, "strict") for each in self.at["filter"]
+        )
 
     def implementing(self, method: str) -> list[Plugin[Any]]:
         return [plugin for plugin in self.plugins.values() if plugin.implements(method)]
@@ -133,6 +142,13 @@ class Profile:
             total += by_plugin[plugin.name] * self.spec.weights[plugin.name]
         return Scores(total / max(self._total_weight, 1), by_plugin)
 
+    def confine(self, pod: Pod, nodes: Nodes, best: int) -> BoolArray | None:
+        allowed = None
+        for plugin in self._confiners:
+            if (mask := self.guarded(plugin, _checked_confinement, plugin, pod, nodes, best)) is not None:
+                allowed = mask if allowed is None else allowed & mask
+        return allowed
+
     def _rejections(self, pod: Pod, nodes: Nodes, extra: Sequence[Plugin[Any]]) -> Iterable[tuple[str, Rejection]]:
         for plugin in self.at["preFilter"]:
             if refusal := self.guarded(plugin, _refusal, plugin, pod, nodes):
@@ -183,6 +199,13 @@ def _checked_rejections(plugin: Plugin[Any], pod: Pod, nodes: Nodes) -> list[Rej
         if not well_formed or (each.severity is not None and each.severity.shape != shape):
             raise ValueError("a rejection needs a reason and one boolean for each node")
     return rejections
+
+
+def _checked_confinement(plugin: Plugin[Any], pod: Pod, nodes: Nodes, best: int) -> BoolArray | None:
+    mask = plugin.confine(pod, nodes, best)
+    if mask is not None and (mask.shape != (len(nodes),) or mask.dtype != bool):
+        raise ValueError("confine must give one boolean for each node")
+    return mask
 
 
 def _checked_scores(plugin: Plugin[Any], pod: Pod, nodes: Nodes) -> FloatArray | None:

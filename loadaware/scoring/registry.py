@@ -12,6 +12,7 @@ _BUILT_IN: Final = {
     "Coscheduling": "coscheduling",
     "DynamicAssigner": "assigners",
     "EdgeScoring": "edge_scoring",
+    "ExtenderBinder": "extender_binder",
     "LoadAwareScheduling": "load_aware_scheduling",
     "LoadVariationRiskBalancing": "load_variation_risk_balancing",
     "LowRiskOverCommitment": "low_risk_over_commitment",

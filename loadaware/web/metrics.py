@@ -40,7 +40,7 @@ class Metrics(Service):
             labels=["profile", "plugin"],
         )
         for profile in runtime.placer.profiles.values():
-            for name in profile.plugins:
+            for name in profile.spec.args:
                 failures.add_metric([profile.name, name], profile.failures[name])
         return [
             _gauge("loadaware_build_info", "The running version", "version", {self._version: 1}),

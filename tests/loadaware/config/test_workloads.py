@@ -1,0 +1,50 @@
+import json
+
+import pytest
+import yaml
+
+from loadaware.cluster.records import pod_record
+from loadaware.config.errors import ConfigError
+from loadaware.config.workloads import read_workload
+from tests.support.objects import deployment, pod
+
+WEB = deployment("web", 3, 0.5)
+SERVICE = {"kind": "Service", "metadata": {"name": "web"}, "spec": {"ports": [{"port": 80}]}}
+NIGHTLY = {
+    "kind": "CronJob",
+    "metadata": {"name": "nightly"},
+    "spec": {"jobTemplate": {"spec": {"template": WEB["spec"]["template"]}}},
+}
+
+
+@pytest.mark.parametrize(
+    ("text", "workload", "replicas"),
+    [
+        (yaml.safe_dump(pod("p", 0.5)), "default/Pod/p", 1),
+        (json.dumps(pod("p", 0.5), indent=2), "default/Pod/p", 1),
+        (yaml.safe_dump_all([SERVICE, WEB]), "default/Deployment/web", 3),
+        (yaml.safe_dump({"kind": "List", "items": [WEB, SERVICE]}), "default/Deployment/web", 3),
+        (yaml.safe_dump(NIGHTLY), "default/CronJob/nightly", 1),
+    ],
+)
+def test_the_pod_is_found(tmp_path, text, workload, replicas):
+    (tmp_path / "file").write_text(text)
+    found = read_workload(tmp_path / "file")
+    record = pod_record(found.pod)
+    assert (record.workload, found.replicas, record.demand.requests["cpu"]) == (workload, replicas, 500)
+
+
+@pytest.mark.parametrize(
+    ("documents", "message"),
+    [
+        ([SERVICE], "found 0"),
+        ([WEB, NIGHTLY], "found 2"),
+        ([pod("p", "half")], "half"),
+        ([{"kind": "Pod", "spec": {}}], "no containers"),
+        ([{"kind": "Pod", "spec": {"containers": {"name": "a"}}}], r"\$\.spec\.containers"),
+    ],
+)
+def test_a_file_without_one_usable_pod_is_refused(tmp_path, documents, message):
+    (tmp_path / "file").write_text(yaml.safe_dump_all(documents))
+    with pytest.raises(ConfigError, match=message):
+        read_workload(tmp_path / "file")
