@@ -67,13 +67,10 @@ class Scenario:
         return float(self.start_unix + step * self.step_seconds)
 
     def first_nodes(self, count: int) -> "Scenario":
-        """Pods that are pinned to the other nodes go with them, and the recorded placement no longer applies."""
+        """Pods that are pinned to the other nodes go with them; the rest lose their recorded node."""
         if count > self.nodes:
             raise ConfigError(f"--nodes is {count}, but the scenario has only {self.nodes} nodes")
-        if count == self.nodes:
-            return self
-        pinned = self.workload_pinned[self.pod_workload]
-        kept = ~pinned | (self.pod_node < count)
+        kept = ~self.workload_pinned[self.pod_workload] | (self.pod_node < count)
         return replace(
             self,
             node_cpu=self.node_cpu[:count],
@@ -83,7 +80,7 @@ class Scenario:
             pod_workload=self.pod_workload[kept],
             pod_start=self.pod_start[kept],
             pod_end=self.pod_end[kept],
-            pod_node=np.where(pinned, self.pod_node, NO_NODE)[kept],
+            pod_node=np.where(self.pod_node < count, self.pod_node, NO_NODE)[kept],
         )
 
 

@@ -1,7 +1,7 @@
 """Plays the scheduler, the kubelets and the metrics source around the real scoring core."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Final
 
@@ -11,9 +11,11 @@ from msgspec import structs
 from loadaware.arrays import BoolArray, FloatArray, IntArray
 from loadaware.cluster.records import DEFAULT_SCHEDULER, Pod
 from loadaware.config.errors import ConfigError, nearest
+from loadaware.eviction.usage import Usage
 from loadaware.replay.figures import Outcome, Stay, measure
 from loadaware.replay.policies import Policy
 from loadaware.replay.records import PODS, node_records, pod_templates
+from loadaware.replay.relief import Relief
 from loadaware.replay.scenario import NO_NODE, Scenario
 from loadaware.runtime import build_placer
 from loadaware.scoring.placer import STOCK_POINTS_PER_SCORE, Decision
@@ -33,7 +35,7 @@ def profile_of(policy: Policy) -> ProfileSpec:
 
 
 class Simulation:
-    """Only `_measure` reads the scenario's usage, and only that of the step that has just ended."""
+    """Only `_measure` and `_usage_of` read the scenario's usage, and only that of steps that have ended."""
 
     def __init__(self, scenario: Scenario, policy: Policy, *, seed: int = 0, spread: bool = False) -> None:
         """With `spread`, kube-scheduler's default preference for spreading replicas counts too."""
@@ -46,6 +48,8 @@ class Simulation:
         self.cluster = self.placer.cluster
         self.profile = self.placer.profiles[spec.scheduler_name]
         self._random = np.random.default_rng(seed)
+        threshold = policy.evict_threshold
+        self._relief = None if threshold is None else Relief(self.placer, policy.config.settings, threshold)
 
         for node in node_records(scenario):
             self.cluster.set_node(node)
@@ -75,14 +79,19 @@ class Simulation:
                 self._measure()
             for uid in self._ending.pop(step, ()):
                 self._stop(uid)
-            for pod in range(arrivals[step], arrivals[step + 1]):
+            if self._relief:
+                self._relief.run_pass(self._usage_of, self._replace)
+            for pod in sorted(range(arrivals[step], arrivals[step + 1]), key=self._is_free):
                 self._start(pod, pod)
             on_step()
-        notes = tuple(
-            f"{self.policy.title}: the plugin {name} failed {count:,} times and was left out each time"
-            for name, count in self.profile.failures.items()
-        )
-        return measure(self.policy.name, self.policy.title, scenario, self._stays, notes)
+        return measure(self.policy.name, self.policy.title, scenario, self._stays, tuple(self._notes()))
+
+    def _notes(self) -> Iterator[str]:
+        for name, count in self.profile.failures.items():
+            yield f"{self.policy.title}: the plugin {name} failed {count:,} times, and was left out each time."
+        if self._relief and self._relief.results:
+            results = ", ".join(f"{count:,} {kind}" for kind, count in self._relief.results.most_common())
+            yield f"After evictions, the warm-up's included: {results}."
 
     def _now(self) -> float:
         return self.scenario.time_of(self.step)
@@ -107,6 +116,26 @@ class Simulation:
 
     def _learn(self, workloads: IntArray, millicores: FloatArray, memory: FloatArray) -> None:
         """Feed the history with what each pod used in the step that has just ended."""
+        if any(plugin.needs_history for plugin in self.profile.plugins.values()):
+            running, which, pods = np.unique(workloads, return_inverse=True, return_counts=True)
+            means = (np.bincount(which, use) / pods for use in (millicores, memory))
+            history = self.placer.context.history
+            history.observe(self._now(), self._workloads[running].tolist(), *means)
+            history.refresh()
+
+    def _usage_of(self, pod: Pod) -> Usage | None:
+        scenario, stay = self.scenario, self._stays[int(pod.uid)]
+        if stay.start == self.step:
+            return None
+        # A pod that has left shows its last sample.
+        at = scenario.pod_workload[stay.pod], min(self.step, stay.end) - 1
+        return Usage(float(scenario.cpu[at]) * 1000, float(scenario.mem[at]))
+
+    def _is_free(self, pod: int) -> bool:
+        """A recording begins with its pods where they were, as it would if the policy were switched on then."""
+        scenario = self.scenario
+        fixed = scenario.pod_start[pod] == 0 or scenario.workload_pinned[scenario.pod_workload[pod]]
+        return bool(not fixed or scenario.pod_node[pod] == NO_NODE)
 
     def _start(self, uid: int, pod: int) -> None:
         scenario, now = self.scenario, self._now()
@@ -114,8 +143,10 @@ class Simulation:
         pending = structs.replace(template, uid=str(uid), name=f"{template.name}-{uid}", created_at=now)
         self.cluster.set_pod(pending)
         fits = self._fits(pending)
-        if scenario.workload_pinned[scenario.pod_workload[pod]]:
-            node = int(scenario.pod_node[pod]) if fits[scenario.pod_node[pod]] else NO_NODE
+        if uid == pod and not self._is_free(pod) and fits[scenario.pod_node[pod]]:
+            node = int(scenario.pod_node[pod])
+        elif scenario.workload_pinned[scenario.pod_workload[pod]]:
+            node = NO_NODE
         else:
             node = self._schedule(pending, self._random.permutation(np.flatnonzero(fits)))
 
@@ -134,6 +165,15 @@ class Simulation:
     def _stop(self, uid: int) -> None:
         self.cluster.delete_pod(str(uid))
         self._node_of[self._stays[uid].pod] = NO_NODE
+
+    def _replace(self, victim: Pod) -> None:
+        uid = int(victim.uid)
+        stay = self._stays[uid]
+        self._stop(uid)
+        self._ending[stay.end].remove(uid)
+        self._stays[uid] = stay._replace(end=self.step)
+        self._stays.append(stay)
+        self._start(len(self._stays) - 1, stay.pod)
 
     def _fits(self, pod: Pod) -> BoolArray:
         cluster = self.cluster
