@@ -30,6 +30,9 @@ class Demand(msgspec.Struct, frozen=True, gc=False):
     limits: Amounts
     # CPU and memory requests with stand-ins for the containers that have none.
     nonzero: Amounts
+    # The same as the stock scheduler sizes a pod that it is placing. They differ only beside pod-level requests, where
+    # a pod that is on a node gets a stand-in only for a resource that it requests nowhere.
+    nonzero_incoming: Amounts
     # Init containers in their order, then app containers.
     containers: tuple[Container, ...]
     overhead: Amounts
@@ -88,13 +91,18 @@ def _compute(encoded: bytes) -> Demand:
 
     requests = _peak((each.kind, each.requests) for each in containers) | pod_requests
     limits = _peak((each.kind, each.limits) for each in containers) | pod_limits
-    stand_ins = {name: amount for name, amount in STAND_INS.items() if not (pod_requests and name in requests)}
-    nonzero = _peak((each.kind, {**stand_ins, **each.requests}) for each in containers) | pod_requests
+
+    def padded(stand_ins: Amounts) -> Amounts:
+        totals = _peak((each.kind, {**stand_ins, **each.requests}) for each in containers) | pod_requests
+        return {name: totals.get(name, 0.0) + overhead.get(name, 0.0) for name in STAND_INS}
+
+    nonzero = padded({name: amount for name, amount in STAND_INS.items() if not (pod_requests and name in requests)})
     sized: list[tuple[Amounts, Amounts]] = [(each.requests, each.limits) for each in containers]
     return Demand(
         requests=_sum(requests, overhead),
         limits=_sum(limits, {name: amount for name, amount in overhead.items() if name in limits}),
-        nonzero={name: nonzero.get(name, 0.0) + overhead.get(name, 0.0) for name in STAND_INS},
+        nonzero=nonzero,
+        nonzero_incoming=padded(STAND_INS) if pod_requests else nonzero,
         containers=containers,
         overhead=overhead,
         pod_level=Container("app", pod_requests, pod_limits) if CPU in pod_requests or CPU in pod_limits else None,

@@ -5,11 +5,11 @@ from collections.abc import Iterable
 import numpy as np
 from pydantic import Field
 
-from loadaware.arrays import FloatArray, round_half_up, share
+from loadaware.arrays import FloatArray, round_half_up
 from loadaware.cluster.load import RESOURCES
 from loadaware.cluster.records import Pod
 from loadaware.cluster.view import Nodes
-from loadaware.plugins.trimaran import WINDOW, TrimaranArgs
+from loadaware.plugins.trimaran import TrimaranArgs, mean_and_deviation
 from loadaware.scoring.plugin import Plugin
 from watcher.snapshot import CPU, MEMORY
 
@@ -17,13 +17,6 @@ from watcher.snapshot import CPU, MEMORY
 class Args(TrimaranArgs):
     safe_variance_margin: float = Field(default=1.0, ge=0)
     safe_variance_sensitivity: float = Field(default=1.0, ge=0)
-
-
-def mean_and_deviation(nodes: Nodes, resource: str, request: float) -> tuple[FloatArray, FloatArray]:
-    """As shares of allocatable. Like upstream, this applies the machine's percentages to allocatable."""
-    size = nodes.allocatable(resource)
-    used = np.minimum(nodes.used(resource, WINDOW, size=size), size)
-    return np.clip(share(used + request, size), 0, 1), np.clip(nodes.deviation(resource, WINDOW), 0, 1) * (size > 0)
 
 
 class LoadVariationRiskBalancing(Plugin[Args]):
