@@ -126,9 +126,9 @@ class Watcher:
             self._unapplied_step = 0.0
             snapshot = await asyncio.to_thread(self._store.snapshot, now, self._source_clock.offset)
             self.snapshot = _shifted(snapshot, self._unapplied_step)
-            self._telemetry.duration.observe(time.monotonic() - started)
             self._assess()
             self._publish()
+            self._telemetry.duration.observe(time.monotonic() - started)
             self.polled.set()
 
     async def _keep_polling(self) -> None:
@@ -262,10 +262,11 @@ class Watcher:
         return answers | fresh
 
     async def _look_deeper(self) -> None:
-        # If the source cannot be reached, the polls say so already.
-        with suppress(SourceError, TimeoutError):
+        try:
             async with asyncio.timeout(2 * self._budget):
                 self._deeper_findings = await self.provider.diagnose()
+        except Exception:  # If the source is at fault the polls say so already, and they must go on.
+            log.debug("the deeper checks could not run", exc_info=True)
         self._assess()
 
     def _assess(self) -> None:

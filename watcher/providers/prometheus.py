@@ -1,6 +1,5 @@
 """Node metrics from Prometheus, Thanos, Mimir or VictoriaMetrics."""
 
-import asyncio
 import math
 import time
 from dataclasses import dataclass, replace
@@ -93,7 +92,7 @@ class PrometheusProvider(Provider):
         queries = {signal: query for signal, (query, _) in self._discovered.items()} | self._configured
         if CPU not in queries and self._settings.rate_range:
             queries[CPU] = await self._built_in(_RAW_CPU)
-        findings = await asyncio.gather(*(self._check_range(signal, query) for signal, query in queries.items()))
+        findings = [await self._check_range(signal, query) for signal, query in queries.items()]
         return [finding for finding in findings if finding]
 
     async def close(self) -> None:
@@ -163,7 +162,12 @@ class PrometheusProvider(Provider):
 
     async def _check_range(self, signal: str, query: _Query) -> Finding | None:
         inputs, ranges = promql.selectors(query.text), promql.ranges(query.text)
-        if not inputs or (interval := await self._scrape_interval(inputs[0])) is None:
+        try:
+            interval = await self._scrape_interval(inputs[0]) if inputs else None
+        except SourceError:
+            # The polls report a query that is broken, and the other signals still deserve their check.
+            return None
+        if interval is None:
             return None
         seen = f"{signal}: samples arrive every {interval:.3g}s"
         if not ranges:

@@ -1,0 +1,46 @@
+"""What faults and changes in the metrics do to the daemon's advice."""
+
+import pytest
+
+from tests.support.objects import node, pod
+from tests.support.waiting import wait_for
+
+
+def scores(daemon):
+    explained = daemon.post("/api/v1/explain", {"pod": pod("probe")})
+    assert explained.status_code == 200
+    return {entry["name"]: entry["score"] for entry in explained.json()["nodes"]}
+
+
+def admitted(daemon, *names):
+    return daemon.post("/extender/filter", {"Pod": pod("probe"), "NodeNames": names}).json()["NodeNames"]
+
+
+def test_a_restart_a_new_node_a_spike_and_an_extra_signal(control_plane, prometheus, exporter, start_daemon):
+    control_plane.create_all([node(name) for name in ("a", "b", "new")])
+    exporter.set("a", 0.2, 0.3)
+    exporter.set("b", 0.5, 0.3)
+    exporter.set_series("stall", 0.1, instance="b")
+    prometheus.wait_for_scrape()
+    signals = {"stall": {"query": "stall", "overloadThreshold": 0.4}}
+    daemon = start_daemon(config={"metricProvider": {"type": "Prometheus", "signals": signals}})
+    daemon.wait_until_fresh(2)
+    assert daemon.nodes()["new"]["state"] == "unknown"
+    assert admitted(daemon, "a", "b", "new") == ["a", "b", "new"]
+    assert "nodes with no usable series: new" in daemon.log()
+
+    before = wait_for(lambda: scores(daemon))
+    assert min(before.values()) > 0
+    daemon.restart()
+    daemon.wait_until_fresh(2)
+    assert wait_for(lambda: scores(daemon)) == pytest.approx(before)
+
+    exporter.set("a", 0.9)
+    exporter.set_series("stall", 0.6, instance="b")
+    prometheus.wait_for_scrape()
+    # One poll may be under way already; the next must show it.
+    ended = daemon.metric("loadaware_poll_duration_seconds_count")
+    wait_for(lambda: daemon.metric("loadaware_poll_duration_seconds_count") >= ended + 2, interval=0.02)
+    assert admitted(daemon, "a", "b", "new") == ["new"]
+    metrics = daemon.get("/watcher?host=b").json()["data"]["NodeMetricsMap"]["b"]["metrics"]
+    assert [entry["latest"] for entry in metrics if entry["operator"] == "AVG"] == [50, 30, 0.6]
