@@ -24,8 +24,8 @@ def run_loadaware(*arguments, check=True, **options):
 class Server(Process):
     """Any command that takes `--listen`, such as `demo` or `watch`."""
 
-    def __init__(self, command, directory, *, ready_path="/readyz", **options):
-        self.address = f"127.0.0.1:{free_port()}"
+    def __init__(self, command, directory, *, ready_path="/readyz", address=None, **options):
+        self.address = address or f"127.0.0.1:{free_port()}"
         self.url = f"http://{self.address}"
         ready = (lambda: answers(self.url + ready_path)) if ready_path else None
         super().__init__("loadaware", [*command, "--listen", self.address], directory, ready=ready, **options)
