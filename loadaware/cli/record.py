@@ -1,5 +1,76 @@
 """`loadaware record`."""
 
+import asyncio
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated
 
-def command() -> None:
-    raise NotImplementedError
+import typer
+
+from loadaware.cli.client import say
+from loadaware.cli.options import ConfigFile, effective_config
+from loadaware.config.errors import ConfigError
+from loadaware.replay.files import check_outputs, writing
+from loadaware.replay.progress import progress_bar
+from loadaware.replay.recorder import Recorder
+from loadaware.replay.recording import Recording
+from loadaware.replay.scenario import check_size, save_scenario
+from watcher.cli import PrometheusOption, duration_option
+from watcher.providers.base import SourceError
+from watcher.providers.prometheus_api import PrometheusClient
+from watcher.settings import ProviderSettings
+
+
+def command(
+    prometheus: PrometheusOption = None,
+    config_file: ConfigFile = None,
+    since: Annotated[float | None, duration_option("--since", "How far back to read. Default: 3d.")] = None,
+    step: Annotated[float | None, duration_option("--step", "Whole minutes, up to 1h. Default: 5m.")] = None,
+    warmup: Annotated[
+        float | None, duration_option("--warmup", "Time that a replay does not judge. Default: 1d, or half.")
+    ] = None,
+    node_regex: Annotated[str, typer.Option(metavar="REGEX", help="Only nodes whose whole name matches.")] = ".+",
+    out: Annotated[Path, typer.Option("--out", "--output", "-o", metavar="FILE", help="Where to write.")] = Path(
+        "scenario.npz"
+    ),
+    force: Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")] = False,
+) -> None:
+    """Build a scenario for `replay` from the cAdvisor and kube-state-metrics series in Prometheus."""
+    provider = effective_config(config_file, prometheus, {}).settings.metric_provider
+    if provider.type != "Prometheus" or not provider.address:
+        raise ConfigError("record reads Prometheus: give --prometheus URL, or a --config whose metricProvider is one")
+    step = step or 300
+    if step % 60 or step > 3600:
+        raise ConfigError(f"--step is {step:g}s; it must be whole minutes, up to 1h")
+    steps = int((since or 3 * 86_400) // step)
+    if steps < 2:
+        raise ConfigError(f"--since must cover at least two steps of {step / 60:g}m")
+    check_size("steps", steps)
+    check_outputs([out], [config_file])
+    if out.exists() and not force:
+        raise ConfigError(f"{out} exists; give another --out, or --force to replace it")
+
+    with progress_bar("Recording", steps) as advance:
+        recording = asyncio.run(_record(provider, int(step), steps, node_regex, advance))
+    scenario = recording.scenario(warmup)
+    with writing(out):
+        save_scenario(scenario, out)
+    say(
+        f"Wrote {out}: {scenario.nodes:,} nodes, {len(scenario.cpu):,} workloads and {scenario.pods:,} pods "
+        f"over {scenario.steps * step / 3600:.4g} h."
+    )
+    for note in recording.notes:
+        say(note)
+
+
+async def _record(
+    provider: ProviderSettings, step: int, steps: int, node_regex: str, advance: Callable[[int], None]
+) -> Recording:
+    try:
+        client = PrometheusClient(provider)
+        try:
+            return await Recorder(client, step, node_regex).record(steps, advance)
+        finally:
+            await client.close()
+    except SourceError as error:
+        raise ConfigError(f"cannot read Prometheus: {error}") from None

@@ -7,8 +7,6 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from rich.console import Console
-from rich.progress import Progress
 
 from loadaware.cli.client import Format, Output, print_json, print_table, say
 from loadaware.cli.options import ConfigFile, EvictAfter
@@ -18,6 +16,7 @@ from loadaware.replay.comparison import compare
 from loadaware.replay.figures import measure, stays_of
 from loadaware.replay.files import check_outputs, writing
 from loadaware.replay.policies import BASELINES, RECORDED, WITH_EVICTION, YOURS, Policy, baseline
+from loadaware.replay.progress import progress_bar
 from loadaware.replay.report import render_report
 from loadaware.replay.scenario import NO_NODE, load_scenario
 from loadaware.replay.simulation import profile_of
@@ -76,17 +75,9 @@ def command(
     if comparing:
         policies += map(baseline, BASELINES)
 
-    terminal = Console(stderr=True)
-    with Progress(console=terminal, transient=True, disable=not terminal.is_terminal) as bar:
-        task = bar.add_task("Replaying", total=scenario.steps * len(policies))
-        outcomes = compare(
-            scenario,
-            policies,
-            seed=seed,
-            spread=spread,
-            jobs=jobs or os.cpu_count() or 1,
-            advance=lambda steps: bar.advance(task, steps),
-        )
+    with progress_bar("Replaying", scenario.steps * len(policies)) as advance:
+        jobs = jobs or os.cpu_count() or 1
+        outcomes = compare(scenario, policies, seed=seed, spread=spread, jobs=jobs, advance=advance)
     if comparing and (scenario.pod_node != NO_NODE).all():
         outcomes.append(measure(RECORDED, "As recorded", scenario, stays_of(scenario, scenario.pod_node)))
 

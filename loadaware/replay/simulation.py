@@ -20,7 +20,7 @@ from loadaware.replay.scenario import NO_NODE, Scenario
 from loadaware.runtime import build_placer
 from loadaware.scoring.placer import STOCK_POINTS_PER_SCORE, Decision
 from loadaware.scoring.spec import ProfileSpec
-from watcher.snapshot import CPU, MEMORY, WINDOWS
+from watcher.snapshot import CPU, MEMORY
 from watcher.windows import Windows
 
 _SCRAPE_SECONDS: Final = 60
@@ -59,19 +59,18 @@ class Simulation:
         self._templates = pod_templates(scenario, spec.scheduler_name or DEFAULT_SCHEDULER)
         self._workloads, self._workload_of = np.unique(scenario.workload_name, return_inverse=True)
 
-        retention = max(*WINDOWS, policy.config.settings.evict_after + 2 * _SCRAPE_SECONDS)
-        self._windows = Windows(self._names.tolist(), retention=retention, max_gap=2 * _SCRAPE_SECONDS)
+        self._windows = Windows(self._names.tolist(), retention=policy.config.retention, max_gap=2 * _SCRAPE_SECONDS)
         self._windows.set_smoothing(CPU, scenario.step_seconds)
         self._last_cpu = np.zeros(scenario.nodes)
 
         # A stay's index is its pod's UID. Replacements for evicted pods come after the scenario's own pods.
-        self._stays: list[Stay] = []
+        self.stays: list[Stay] = []
         self._ending: dict[int, list[int]] = defaultdict(list)
         self._node_of = np.full(scenario.pods, NO_NODE)
 
     def run(self, on_step: Callable[[], None] = lambda: None) -> Outcome:
         scenario = self.scenario
-        self._stays = [Stay(pod, NO_NODE, 0, 0) for pod in range(scenario.pods)]
+        self.stays = [Stay(pod, NO_NODE, 0, 0) for pod in range(scenario.pods)]
         arrivals = np.searchsorted(scenario.pod_start, np.arange(scenario.steps + 1)).tolist()
         for step in range(scenario.steps):
             self.step = step
@@ -84,7 +83,7 @@ class Simulation:
             for pod in sorted(range(arrivals[step], arrivals[step + 1]), key=self._is_free):
                 self._start(pod, pod)
             on_step()
-        return measure(self.policy.name, self.policy.title, scenario, self._stays, tuple(self._notes()))
+        return measure(self.policy.name, self.policy.title, scenario, self.stays, tuple(self._notes()))
 
     def _notes(self) -> Iterator[str]:
         for name, count in self.profile.failures.items():
@@ -124,7 +123,7 @@ class Simulation:
             history.refresh()
 
     def _usage_of(self, pod: Pod) -> Usage | None:
-        scenario, stay = self.scenario, self._stays[int(pod.uid)]
+        scenario, stay = self.scenario, self.stays[int(pod.uid)]
         if stay.start == self.step:
             return None
         # A pod that has left shows its last sample.
@@ -150,12 +149,12 @@ class Simulation:
         else:
             node = self._schedule(pending, self._random.permutation(np.flatnonzero(fits)))
 
-        self._stays[uid] = Stay(pod, node, self.step, int(scenario.pod_end[pod]))
+        self.stays[uid] = Stay(pod, node, self.step, int(scenario.pod_end[pod]))
         self._node_of[pod] = node
         if node == NO_NODE:
             self.cluster.delete_pod(pending.uid)
             return
-        self._ending[self._stays[uid].end].append(uid)
+        self._ending[self.stays[uid].end].append(uid)
         self.cluster.set_pod(
             structs.replace(
                 pending, node_name=self._names[node], phase="Running", ready=True, scheduled_at=now, started_at=now
@@ -164,16 +163,16 @@ class Simulation:
 
     def _stop(self, uid: int) -> None:
         self.cluster.delete_pod(str(uid))
-        self._node_of[self._stays[uid].pod] = NO_NODE
+        self._node_of[self.stays[uid].pod] = NO_NODE
 
     def _replace(self, victim: Pod) -> None:
         uid = int(victim.uid)
-        stay = self._stays[uid]
+        stay = self.stays[uid]
         self._stop(uid)
         self._ending[stay.end].remove(uid)
-        self._stays[uid] = stay._replace(end=self.step)
-        self._stays.append(stay)
-        self._start(len(self._stays) - 1, stay.pod)
+        self.stays[uid] = stay._replace(end=self.step)
+        self.stays.append(stay)
+        self._start(len(self.stays) - 1, stay.pod)
 
     def _fits(self, pod: Pod) -> BoolArray:
         cluster = self.cluster

@@ -1,0 +1,169 @@
+"""`loadaware record` on a real Prometheus that holds eight hours of a small cluster's series."""
+
+import json
+import time
+from collections import defaultdict
+
+import numpy as np
+import pytest
+
+from loadaware.config.errors import ConfigError
+from loadaware.replay import recorder
+from loadaware.replay.scenario import load_scenario
+from tests.support.daemon import run_loadaware
+from tests.support.prometheus import Prometheus, series
+from watcher.providers.prometheus_api import PrometheusClient
+from watcher.settings import ProviderSettings
+
+GIB = 2**30
+STEP, STEPS = 300, 96
+# On a step's edge, with data for half an hour into the future so that a slow run reads the same first steps.
+BEGIN = (int(time.time()) // STEP - STEPS) * STEP
+FOR_EVER = STEPS + 6
+
+
+class Series:
+    """Scraped every minute. Steps count from BEGIN."""
+
+    def __init__(self):
+        self.history = defaultdict(list)
+
+    def add(self, name, value, first, end, **labels):
+        times = range(BEGIN + first * STEP + 1, BEGIN + end * STEP, 60)
+        # A backfill has no staleness markers, so Prometheus sees a series for five minutes after its last sample.
+        self.history[series(name, **labels)] += [
+            (at, value(at - times[0]) if callable(value) else value) for at in times
+        ]
+
+    def node(self, name, first=0, end=FOR_EVER, cores=8):
+        for resource, amount in (("cpu", cores), ("memory", 32 * GIB), ("pods", 110), ("ephemeral_storage", 1e11)):
+            self.add("kube_node_status_allocatable", amount, first, end, node=name, resource=resource)
+
+    def pod(self, name, node, owner, cores, first=0, end=FOR_EVER, request=1, done_at=None):
+        """Two containers, which use and request half each."""
+        pod, uid = {"namespace": "shop", "pod": name}, f"{name}-{first}"
+        kind, owner_name = owner or ("<none>", "<none>")
+        controller = "true" if owner else "<none>"
+        self.add("kube_pod_info", 1, first, end, **pod, uid=uid, node=node)
+        owned = {"owner_kind": kind, "owner_name": owner_name, "owner_is_controller": controller}
+        self.add("kube_pod_owner", 1, first, end, **pod, uid=uid, **owned)
+        if done_at:
+            self.add("kube_pod_status_phase", 1, done_at, end, **pod, uid=uid, phase="Succeeded")
+        for container in ("app", "proxy"):
+            spec = {**pod, "uid": uid, "container": container}
+            self.add("kube_pod_container_resource_requests", request / 2, first, end, **spec, resource="cpu")
+            self.add("kube_pod_container_resource_limits", GIB, first, end, **spec, resource="memory")
+        # Besides the containers: the pod's own cgroup, its pause container, and a second job's copy.
+        copies = [("app", "x", "a"), ("proxy", "x", "a"), ("", "", "a"), ("POD", "pause", "a"), ("app", "x", "b")]
+        for container, image, job in copies:
+            labels = {**pod, "id": uid, "container": container, "image": image, "job": job}
+            self.add("container_cpu_usage_seconds_total", lambda age: age * cores / 2, first, end, **labels)
+            self.add("container_memory_working_set_bytes", GIB / 4, first, end, **labels)
+
+
+@pytest.fixture(scope="module")
+def url(tmp_path_factory):
+    cluster = Series()
+    cluster.node("a")
+    cluster.node("b", end=40)
+    cluster.node("c", first=40)
+    cluster.node("gpu", cores=16)
+    for name in ("web-5d9c7b6f4", "web-7f8d9c5b6"):
+        owner = {"owner_kind": "Deployment", "owner_name": "web", "owner_is_controller": "true"}
+        cluster.add("kube_replicaset_owner", 1, 0, FOR_EVER, namespace="shop", replicaset=name, **owner)
+    cluster.pod("web-5d9c7b6f4-x", "a", ("ReplicaSet", "web-5d9c7b6f4"), 3, end=60)
+    cluster.pod("web-5d9c7b6f4-y", "a", ("ReplicaSet", "web-5d9c7b6f4"), 4, end=60)
+    cluster.pod("web-7f8d9c5b6-x", "a", ("ReplicaSet", "web-7f8d9c5b6"), 4, first=60, request=2)
+    cluster.pod("web-7f8d9c5b6-y", "a", ("ReplicaSet", "web-7f8d9c5b6"), 4, first=60, request=2)
+    cluster.pod("db-0", "b", ("StatefulSet", "db"), 1, end=40)
+    cluster.pod("db-0", "c", ("StatefulSet", "db"), 1, first=40)
+    cluster.pod("agent-x", "gpu", ("DaemonSet", "agent"), 0.1)
+    cluster.pod("report-29000000-x", "gpu", ("Job", "report-29000000"), 2, first=10, end=30, done_at=20)
+    cluster.pod("by-hand", "gpu", None, 0.5, first=70, end=80)
+    with Prometheus(tmp_path_factory.mktemp("record"), history=cluster.history) as prometheus:
+        yield prometheus.url
+
+
+def pods_of(scenario):
+    names, nodes = scenario.workload_name[scenario.pod_workload], scenario.node_name[scenario.pod_node]
+    ends = np.where(scenario.pod_end == scenario.steps, FOR_EVER, scenario.pod_end)
+    return list(zip(names.tolist(), nodes.tolist(), scenario.pod_start.tolist(), ends.tolist(), strict=True))
+
+
+async def record(url, **more):
+    client = PrometheusClient(ProviderSettings(address=url))
+    try:
+        return (await recorder.Recorder(client, STEP, **more).record(STEPS + 12)).scenario()
+    finally:
+        await client.close()
+
+
+def test_records_a_cluster_and_replays_it(url, tmp_path):
+    path = tmp_path / "mine.npz"
+    said = run_loadaware("record", "--prometheus", url, "--since", "3d", "--out", path).stdout
+    assert "3 nodes, 6 workloads and 9 pods" in said
+    assert "of the 864 steps" in said
+    assert "Nodes came and went" in said
+
+    scenario = load_scenario(path)
+    assert (scenario.start_unix, scenario.warmup_steps) == (BEGIN, scenario.steps // 2)
+    # Node c replaced b, and has its place.
+    assert pods_of(scenario) == [
+        ("shop/DaemonSet/agent", "gpu", 0, FOR_EVER),
+        ("shop/Deployment/web", "a", 0, 60),
+        ("shop/Deployment/web", "a", 0, 60),
+        ("shop/StatefulSet/db", "b", 0, 40),
+        ("shop/CronJob/report", "gpu", 10, 20),
+        ("shop/StatefulSet/db", "b", 40, FOR_EVER),
+        ("shop/Deployment/web", "a", 60, FOR_EVER),
+        ("shop/Deployment/web", "a", 60, FOR_EVER),
+        ("shop/Pod/by-hand", "gpu", 70, 80),
+    ]
+    assert (scenario.node_cpu.tolist(), scenario.node_pods.tolist()) == ([8, 8, 16], [110] * 3)
+    assert scenario.workload_name[scenario.workload_pinned].tolist() == ["shop/DaemonSet/agent"]
+    old, new = np.flatnonzero(scenario.workload_name == "shop/Deployment/web")
+    assert scenario.cpu_request[[old, new]].tolist() == [1, 2]
+    assert (scenario.mem_request[old], scenario.cpu_limit[old], scenario.mem_limit[old]) == (0, 0, 2 * GIB)
+    np.testing.assert_allclose(scenario.cpu[old, 1:60], 3.5, rtol=1e-6)
+    np.testing.assert_allclose(scenario.cpu[new, 61:], 4, rtol=1e-6)
+    np.testing.assert_allclose(scenario.mem[old, :60], GIB / 2)
+
+    reply = json.loads(run_loadaware("replay", path, "--jobs", "1", "-o", "json").stdout)
+    by_name = {each["name"]: each for each in reply["policies"]}
+    # Both replicas really ran on node a throughout. We part them at the rollout.
+    assert by_name["recorded"]["hot_node_minutes"] == (scenario.steps - scenario.warmup_steps) * 5
+    assert by_name["loadaware"]["hot_node_minutes"] == (60 - scenario.warmup_steps) * 5
+    assert by_name["loadaware"]["unplaced_pods"] == 0
+
+
+async def test_queries_stay_within_their_bound_and_give_the_same_scenario(url, monkeypatch):
+    whole, points, query_range = await record(url), [], PrometheusClient.query_range
+
+    async def counted(self, query, *arguments, **more):
+        result = await query_range(self, query, *arguments, **more)
+        if "container_" in query:
+            points.append(sum(len(each.values) for each in result.series))
+        return result
+
+    monkeypatch.setattr(PrometheusClient, "query_range", counted)
+    monkeypatch.setattr(recorder, "MOST_POINTS", 50)
+    in_pieces = await record(url)
+    assert 30 < max(points) <= 50
+    assert pods_of(in_pieces) == pods_of(whole)
+    np.testing.assert_array_equal(in_pieces.cpu[:, :STEPS], whole.cpu[:, :STEPS])
+
+
+async def test_one_pool_can_be_recorded(url):
+    scenario = await record(url, node_regex="gp.")
+    assert (scenario.node_name.tolist(), scenario.pods) == (["gpu"], 3)
+    with pytest.raises(ConfigError, match="no pod ran"):
+        await record(url, node_regex='"} or up{a="')
+
+
+def test_missing_series_are_named_and_nothing_is_written(url, tmp_path):
+    config = tmp_path / "config.yaml"
+    config.write_text(json.dumps({"metricProvider": {"address": url, "clusterName": "another"}}))
+    result = run_loadaware("record", "--config", config, "--out", tmp_path / "out.npz", check=False)
+    assert result.returncode == 1
+    assert result.stderr.startswith("error: Prometheus has no recent container_cpu_usage_seconds_total series")
+    assert not (tmp_path / "out.npz").exists()
