@@ -193,7 +193,7 @@ class LoadAwareScheduling(Plugin[Args]):
 
     def score(self, pod: Pod, nodes: Nodes) -> FloatArray:
         free, dominant = self._free_percent(pod, nodes), self.args.dominant_resource_weight
-        total = np.minimum(free[CPU], free[MEMORY]) * dominant
+        total: FloatArray = np.minimum(free[CPU], free[MEMORY]) * dominant
         for resource, weight in self._weights.items():
             total += free[resource] * weight
         return total // max(sum(self._weights.values()) + dominant, 1)

@@ -36,7 +36,7 @@ _SOURCES: Final = {
 }
 
 
-def _is_transient(error: Exception) -> bool:
+def _is_transient(error: BaseException) -> bool:
     return isinstance(error, SourceError) and error.transient
 
 

@@ -102,7 +102,7 @@ class Recording:
         shapes = sorted({shape for _, shape, _ in pods})
         row_of = {shape: row for row, shape in enumerate(shapes)}
         use = np.array([self._use[shape][:, :, first:end] for shape in shapes])
-        self._note_gaps(use[:, :, 1].any(axis=0).all(axis=0))
+        self._note_gaps(use[:, :, 1].sum(axis=0).min(axis=0) > 0)
 
         steps = end - first
         warmup = min(_DAY // self.step_seconds, steps // 2)
@@ -160,7 +160,7 @@ class Recording:
             self.notes.append(f"{gaps:,} steps have no data, and repeat the step before.")
 
 
-def _mean_use(total: FloatArray, count: FloatArray) -> FloatArray:
+def _mean_use(total: NDArray[np.float32], count: NDArray[np.float32]) -> NDArray[np.float32]:
     """Per pod. A step with no sample repeats the last that had one."""
     last_known = np.maximum.accumulate(np.where(count > 0, np.arange(count.shape[1], dtype=np.int32), 0), axis=1)
     return np.take_along_axis(total / np.maximum(count, 1), last_known, axis=1)

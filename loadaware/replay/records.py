@@ -1,6 +1,7 @@
 """A scenario's nodes and pods as the records that the daemon would make of them."""
 
 import math
+from typing import Final
 
 from loadaware.cluster import wire
 from loadaware.cluster.demand import demand_of
@@ -9,10 +10,10 @@ from loadaware.replay.scenario import Scenario
 from loadaware.scoring.stock import HOSTNAME
 from watcher.snapshot import CPU, MEMORY
 
-PODS = "pods"
-_CONTROLLERS = {"Deployment": "ReplicaSet", "CronJob": "Job"}
+PODS: Final = "pods"
+_CONTROLLERS: Final = {"Deployment": "ReplicaSet", "CronJob": "Job"}
 # 1.49 cores are 1490.0000000002 millicores.
-_SLACK = 1e-6
+_SLACK: Final = 1e-6
 
 
 def node_records(scenario: Scenario) -> list[Node]:
@@ -35,7 +36,7 @@ def pod_templates(scenario: Scenario, scheduler_name: str) -> list[Pod]:
         limits = _quantities(scenario.cpu_limit[index], scenario.mem_limit[index])
         limits = {resource: text for resource, text in limits.items() if not text.startswith("0")}
         requests = {resource: text for resource, text in requests.items() if text[0] != "0" or resource in limits}
-        spec = wire.PodSpec([wire.Container("main", wire.Resources(requests, limits))])
+        spec = wire.PodSpec([wire.Container("main", wire.Resources({**requests}, {**limits}))])
         controller = "DaemonSet" if scenario.workload_pinned[index] else _CONTROLLERS.get(kind, kind)
         templates.append(
             Pod(

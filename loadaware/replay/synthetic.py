@@ -67,8 +67,8 @@ def synthetic_scenario(seed: int = 0, *, workloads: int = 90, days: int = 2) -> 
 
 
 def _daytime(random: np.random.Generator, days: FloatArray) -> FloatArray:
-    wave = (1 + np.cos(2 * np.pi * (days - random.normal(0.6, 0.1)))) / 2
-    return 0.1 + random.uniform(0.3, 0.8) * wave**2
+    wave: FloatArray = (1 + np.cos(2 * np.pi * (days - random.normal(0.6, 0.1)))) / 2
+    return 0.1 + random.uniform(0.3, 0.8) * wave * wave
 
 
 def _nightly(random: np.random.Generator, days: FloatArray) -> FloatArray:
