@@ -31,6 +31,8 @@ class Hold:
     # By resource and span: the hold in full, and the part of it that counts now.
     full: FloatArray
     counted: FloatArray
+    # When we picked the node. A kubelet whose clock is behind ours must not make the pod seem older than that.
+    decided_at: float = -math.inf
 
 
 def unseen_share(age: FloatArray, smoothing: FloatArray, span: FloatArray) -> FloatArray:
@@ -53,6 +55,7 @@ class Holds:
     def __init__(self, rows: Rows, load: Load) -> None:
         self.by_key: dict[str, Hold] = {}
         self.total = rows.column((len(RESOURCES), len(SPANS) + 1))
+        self._rows = rows
         self._load = load
 
     def __len__(self) -> int:
@@ -68,19 +71,19 @@ class Holds:
     ) -> None:
         """A negative estimate stands for load that has left. A hold counts in full until the next `fade`."""
         self.release(key)
-        full = np.array(
-            [
-                [*[amount] * len(SPANS), max(amount - request, 0.0)]
-                for amount, request in zip((estimate.cpu, estimate.memory), requests, strict=True)
-            ]
-        )
+        full = np.empty((len(RESOURCES), len(SPANS) + 1))
+        full[0], full[1] = estimate.cpu, estimate.memory
+        full[0, BEYOND_REQUEST] = max(estimate.cpu - requests[0], 0.0)
+        full[1, BEYOND_REQUEST] = max(estimate.memory - requests[1], 0.0)
         self.by_key[key] = Hold(row, estimate, since, full, full)
         self.total.values[row] += full
+        self._rows.touch(row)
 
     def release(self, key: str) -> None:
         hold = self.by_key.pop(key, None)
         if hold is not None:
             self.total.values[hold.row] -= hold.counted
+            self._rows.touch(hold.row)
 
     def release_row(self, row: int) -> None:
         for key in [key for key, hold in self.by_key.items() if hold.row == row]:

@@ -25,6 +25,8 @@ class Load:
     def __init__(self, rows: Rows, stale_after: float) -> None:
         self.stale_after = stale_after
         self.snapshot = Snapshot()
+        # Counts polls, whatever their outcome.
+        self.version = 0
         self.signals = {name: SignalLoad(rows) for name in RESOURCES}
         # Each row's position in the snapshot, for statistics that are computed on demand; -1 if it has none.
         self.position = rows.column(dtype=np.intp, fill=-1)
@@ -32,6 +34,7 @@ class Load:
 
     def adopt(self, snapshot: Snapshot) -> None:
         self.snapshot = snapshot
+        self.version += 1
         rows = self._rows.find(snapshot.names)
         self.position.values.fill(-1)
         self.position.values[rows] = np.arange(len(rows))

@@ -15,7 +15,7 @@ from loadaware.cluster.demand import Amounts, Demand, demand_of, parse_amounts
 
 DEFAULT_SCHEDULER: Final = "default-scheduler"
 
-# Of nodes and bound pods we keep only the annotations that we read. All of them would cost more than the rest of a record.
+# Of nodes and bound pods we keep only the annotations that we read. All would cost more than the rest of a record.
 _KEPT_ANNOTATIONS: Final = (
     "loadaware.io/",
     "scheduling.koordinator.sh/",

@@ -34,6 +34,9 @@ class Rows:
         self._length = 64
         self._free: list[int] = []
         self._columns: WeakSet[Column] = WeakSet()
+        # Counts changes to any row's pods or holds, and notes each row's last.
+        self.changes = 0
+        self.changed_at = self.column(dtype=np.int64)
 
     def column(self, shape: tuple[int, ...] = (), dtype: DTypeLike = np.float64, fill: float = 0) -> Column:
         """A column that follows the rows for as long as its owner keeps it. A freed row goes back to `fill`."""
@@ -43,6 +46,10 @@ class Rows:
 
     def find(self, names: Sequence[str]) -> IntArray:
         return np.fromiter(map(self.index.get, names, repeat(BLANK_ROW)), np.intp, len(names))
+
+    def touch(self, row: int) -> None:
+        self.changes += 1
+        self.changed_at.values[row] = self.changes
 
     def claim(self, name: str) -> int:
         row = self.index.get(name)
@@ -57,6 +64,7 @@ class Rows:
         self._free.append(row)
         for column in self._columns:
             column.values[row] = column.fill
+        self.touch(row)
 
     def _append(self) -> int:
         self.names.append("")

@@ -119,6 +119,7 @@ class Cluster:
         self.decided_at[pod.uid] = self.clock()
         self._place(pod, row)
         self._hold(pod, row, estimate, math.inf)
+        self.holds.by_key[pod.uid].decided_at = self.decided_at[pod.uid]
         return True
 
     def withdraw(self, uid: str) -> None:
@@ -198,7 +199,7 @@ class Cluster:
         if old_row == row:
             self._update(self.pods_on[row][uid], pod, row)
             if hold is not None:
-                hold.since = min(hold.since, since)
+                hold.since = min(hold.since, max(since, hold.decided_at))
         else:
             if old_row is not None:
                 self._unplace(uid)
@@ -255,6 +256,7 @@ class Cluster:
             limit = max(demand.limits.get(resource, 0.0), demand.requests.get(resource, 0.0))
             self.limits[resource].values[row] += sign * limit
         self.pod_count.values[row] += sign
+        self.rows.touch(row)
         counts = self._sibling_counts.get(pod.sibling_key)
         if counts is not None and not pod.terminating:
             counts.values[row] += sign

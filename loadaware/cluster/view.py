@@ -117,7 +117,7 @@ class Nodes:
         used *= self.capacity(resource) if size is None else size
         used += self.held(resource, window)
         fresh = self.fresh(resource)
-        if not fresh.all():
+        if np.count_nonzero(fresh) < len(fresh):
             used = np.where(
                 fresh, used, self.requested(resource, stand_ins=True) + self._held(resource, BEYOND_REQUEST)
             )

@@ -95,7 +95,7 @@ def _own(document: dict[str, Any]) -> Config:
     specs, notes = [], []
     for index, profile in enumerate(settings.profiles or [ProfileSettings()]):
         spec = resolve_profile(profile, f"profiles[{index}]", OWN, settings.percentage_of_clusters_to_score)
-        specs.append(spec)
+        specs.append(spec if settings.extender.foresee else replace(spec, stock_weights={}))
         notes += [
             f"profiles[{index}]: {entry.name} has arguments but is not enabled"
             for entry in profile.plugin_config

@@ -78,8 +78,10 @@ class ExtenderSettings(Section):
     scale: Literal[10, 100] = 100
     # The winner's lead over every other node, in points of 100.
     margin: int = Field(default=2, ge=1, le=50)
-    # How many of the best nodes a reply lists. The scheduler counts the others as 0.
-    shortlist: int = Field(default=100, ge=2)
+    # How many of the best nodes a long reply is cut to. The scheduler counts the others as 0.
+    shortlist: int = Field(default=20, ge=2)
+    # Whether to pick the node that will win once the stock scheduler's soft preferences are added.
+    foresee: bool = True
     shadow: bool = False
     max_request_bytes: int = Field(default=16 * 2**20, ge=2**16)
 

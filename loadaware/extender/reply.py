@@ -1,11 +1,16 @@
 """Turns a decision into the integers that the scheduler adds to its own scores."""
 
+from typing import Final
+
 import numpy as np
 
 from loadaware.config.model import ExtenderSettings
 from loadaware.extender.protocol import HostScore
 from loadaware.scoring.placer import Decision
 from loadaware.scoring.stock import has_unforeseen_preferences
+
+# A reply is cut to the shortlist only if that makes it this many times shorter.
+_WORTH_CUTTING: Final = 5
 
 
 def host_scores(decision: Decision, names: list[str], settings: ExtenderSettings) -> list[HostScore]:
@@ -15,20 +20,19 @@ def host_scores(decision: Decision, names: list[str], settings: ExtenderSettings
     rejected nodes get, so that one round trip can do the work of `filter` too.
     """
     nodes, total = decision.nodes, decision.scores.total
-    listed = np.arange(len(nodes))
-    if len(nodes) > settings.shortlist and not has_unforeseen_preferences(decision.pod):
-        standing = decision.standing.copy()
-        standing[decision.best] = np.inf
-        listed = np.argpartition(standing, -settings.shortlist)[-settings.shortlist :]
+    cut = len(nodes) > settings.shortlist * _WORTH_CUTTING and not has_unforeseen_preferences(decision.pod)
+    listed = (
+        decision.standing.argpartition(-settings.shortlist)[-settings.shortlist :] if cut else np.arange(len(nodes))
+    )
 
-    points = (total[listed] + (100 - settings.margin - total.max())) * (settings.scale / 100)
-    points = np.clip(np.rint(points), 1, settings.scale - 1).astype(int)
+    points = (total[listed] + (100 - settings.margin - total[total.argmax()])) * (settings.scale / 100)
+    points = np.minimum(np.maximum(np.rint(points), 1), settings.scale - 1).astype(int)
     if (allowed := decision.profile.confine(decision.pod, nodes, decision.best)) is not None:
         points[~allowed[listed]] = 0
-    points[listed == decision.best] = settings.scale
-    # The scheduler would add up a host that is listed twice. Nodes that we have not heard of have no name here.
-    by_name = dict(zip(nodes.subset(listed).names(), points.tolist(), strict=True))
-    by_name.pop("", None)
-    if len(names) <= settings.shortlist:
-        by_name = dict.fromkeys(names, 0) | by_name
-    return list(map(HostScore, by_name, by_name.values()))
+    # By name, since the scheduler would add up a host that is listed twice.
+    scores = dict.fromkeys(names if len(names) <= settings.shortlist * _WORTH_CUTTING else (), 0)
+    scores.update(zip(nodes.subset(listed).names(), points.tolist(), strict=True))
+    scores[decision.node] = settings.scale
+    # Nodes that we have not heard of have no name here.
+    scores.pop("", None)
+    return list(map(HostScore, scores, scores.values()))

@@ -1,5 +1,7 @@
 """The `filter` and `prioritize` verbs, answered from memory."""
 
+import logging
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from itertools import compress
 from time import perf_counter
@@ -19,6 +21,8 @@ from loadaware.scoring.profile import Profile
 from loadaware.web.http import bad_request_on_error, json_reply, read_body
 from watcher.findings import Finding
 
+log = logging.getLogger(__name__)
+
 _BUCKETS: Final = (0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1.0)
 _decode: Final = msgspec.json.Decoder(Candidates).decode
 
@@ -32,7 +36,10 @@ class Extender(Service):
         self._duration = Histogram(
             "loadaware_extender_duration_seconds", "Time to answer", ["verb"], buckets=_BUCKETS, registry=registry
         )
-        self._bad_requests = Counter("loadaware_extender_bad_requests", "Malformed or oversized", registry=registry)
+        self._bad_requests = Counter(
+            "loadaware_extender_bad_requests", "Malformed, oversized or too slow", registry=registry
+        )
+        self._bad_by_status: defaultdict[int, int] = defaultdict(int)
         self._decisions = Counter("loadaware_decisions", "Pods that we picked a node for", registry=registry)
         self._last_resorts = Counter(
             "loadaware_all_candidates_hot", "Pods admitted to the least bad of overloaded nodes", registry=registry
@@ -73,8 +80,8 @@ class Extender(Service):
                 with bad_request_on_error():
                     candidates = _decode(body)
                     pod, names = pod_record(candidates.pod), candidates.names()
-            except web.HTTPClientError:
-                self._bad_requests.inc()
+            except web.HTTPClientError as error:
+                self._note_bad_request(request, error)
                 raise
             runtime.last_called_at = runtime.clock()
             runtime.leadership.note_scheduler_call()
@@ -83,6 +90,13 @@ class Extender(Service):
             return reply
 
         return handle
+
+    def _note_bad_request(self, request: web.Request, error: web.HTTPClientError) -> None:
+        self._bad_requests.inc()
+        self._bad_by_status[error.status] += 1
+        # The 1st, 2nd, 4th, ... of each kind, so as not to flood the log.
+        if self._bad_by_status[error.status].bit_count() == 1:
+            log.warning("refused %s from %s with %d: %r", request.path, request.remote, error.status, error.text)
 
     def _profile(self, pod: Pod) -> Profile | None:
         """None lets the pod pass through. Until nodes and pods are listed, any advice would be a guess."""

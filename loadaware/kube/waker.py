@@ -35,12 +35,11 @@ class Waker(Service):
         runtime.placer.on_refusal.append(self._park)
 
     async def run(self) -> None:
-        runtime, checked = self.runtime, self.runtime.cluster.load.signals
+        runtime, checked = self.runtime, self.runtime.cluster.load.version
         while True:
             await asyncio.sleep(_TICK)
-            # Replaced after every poll, whatever its outcome.
-            if checked is not runtime.cluster.load.signals:
-                checked = runtime.cluster.load.signals
+            if checked != runtime.cluster.load.version:
+                checked = runtime.cluster.load.version
                 await self._check_parked()
             while runtime.to_wake:
                 await self._wake(runtime.to_wake.pop(next(iter(runtime.to_wake))))

@@ -3,12 +3,13 @@
 import asyncio
 import logging
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Final
 
 import msgspec
 from prometheus_client import Counter, Gauge
 
-from loadaware.nodescore.objects import API_VERSION, NodeScoreStatus, collection_path
+from loadaware.nodescore.objects import API_VERSION, NodeScoreObject, NodeScoreStatus, collection_path
 from loadaware.nodescore.status import Pool, status_of
 from loadaware.runtime import Runtime, Service
 from watcher.findings import Finding
@@ -25,6 +26,8 @@ _DEFAULT: Final = {
 }
 # etcd's default limit on a request.
 MAX_STATUS_BYTES: Final = 1536 * 1024
+_NODES_PER_INTERVAL: Final = 500
+_WRITE_SECONDS: Final = 10.0
 _POOL_ADVICE: Final = "Split the nodes into pools: one NodeScore each, with the annotation loadaware.io/node-selector"
 
 
@@ -59,7 +62,11 @@ class NodeScoreWriter(Service):
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(runtime.watch(self._path, runtime.pools.objects))
             while True:
-                await asyncio.sleep(runtime.settings.node_score.min_interval if runtime.ready else 0.1)
+                # A write costs us and the API server in proportion to its size.
+                pause = runtime.settings.node_score.min_interval * max(
+                    1, len(runtime.cluster.nodes) / _NODES_PER_INTERVAL
+                )
+                await asyncio.sleep(pause if runtime.pools.current or self._problems else 0.1)
                 if runtime.ready and runtime.pools.objects.synced:
                     runtime.pools.refresh(runtime.settings.evict_after)
                     await self._write_all()
@@ -75,7 +82,7 @@ class NodeScoreWriter(Service):
             if problem:
                 problems[name] = problem
         for name, problem in problems.items():
-            if name not in self._problems:
+            if name not in self._problems or self._problems[name].fix != problem.fix:
                 log.warning("%s. %s", problem.message, problem.fix)
         self._problems = problems
         if runtime.leadership.holds_lease and runtime.pools.current and not problems:
@@ -94,37 +101,47 @@ class NodeScoreWriter(Service):
         # A profile that scores from a NodeScore's status would only feed that status back to itself.
         if not self.runtime.leadership.holds_lease or (pool.profile and "NodeScore" in pool.profile.plugins):
             return None
-        settings, metadata = self.runtime.settings.node_score, pool.source.metadata
+        settings = self.runtime.settings.node_score
         status = status_of(pool, self.runtime.cluster, settings.reference_pod)
         if not _is_due(pool.source.status, status, settings.heartbeat):
             return None
-        # With the version, a status computed for a spec that has since been edited is refused.
-        identity = {"name": metadata.name, "resourceVersion": metadata.resource_version}
-        body = {"apiVersion": API_VERSION, "kind": "NodeScore", "metadata": identity, "spec": pool.source.spec}
-        encoded = msgspec.json.encode(body | {"status": status})
         try:
-            if len(encoded) > MAX_STATUS_BYTES:
-                raise KubeError(f"{len(encoded):,} bytes is more than etcd stores", status=413, reason="TooLarge")
-            await self.runtime.request("PUT", f"{self._path}/{metadata.name}/status", body=encoded)
+            await self._replace_status(pool.source, status)
         except KubeError as error:
             # The watch will bring the edit or the deletion, and the next pass follows it.
             if error.status in (404, 409):
                 self._writes.labels("conflict").inc()
                 return None
-            return self._failure(metadata.name, error)
+            if _is_too_large(error) and pool.source.status != NodeScoreStatus():
+                # Readers are better served by no figures than by ones that will never be renewed.
+                with suppress(KubeError):
+                    await self._replace_status(pool.source, NodeScoreStatus())
+            return self._failure(pool.name, error)
         self._writes.labels("ok").inc()
         return None
 
+    async def _replace_status(self, source: NodeScoreObject, status: NodeScoreStatus) -> None:
+        # With the version, a status computed for a spec that has since been edited is refused.
+        metadata = {"name": source.metadata.name, "resourceVersion": source.metadata.resource_version}
+        body = msgspec.json.encode(_DEFAULT | {"metadata": metadata, "spec": source.spec, "status": status})
+        if len(body) > MAX_STATUS_BYTES:
+            raise KubeError(f"{len(body):,} bytes are more than etcd stores", status=413, reason="TooLarge")
+        path = f"{self._path}/{source.metadata.name}/status"
+        await self.runtime.kube.request("PUT", path, body=body, timeout=_WRITE_SECONDS)
+
     def _failure(self, name: str, error: KubeError) -> Finding:
-        too_large = error.status == 413 or "too large" in error.message or "larger than max" in error.message
-        self._writes.labels("too_large" if too_large else "error").inc()
-        if too_large:
+        self._writes.labels("too_large" if _is_too_large(error) else "error").inc()
+        if _is_too_large(error):
             fix = _POOL_ADVICE
         elif error.status == 403:
             fix = "Grant create on nodescores and update on nodescores/status to the daemon's service account"
         else:
             fix = f"Check that the API server can be reached and that the namespace {self.runtime.namespace} exists"
         return Finding("nodescore", False, f"cannot write the NodeScore {name}: {error}", fix)
+
+
+def _is_too_large(error: KubeError) -> bool:
+    return error.status == 413 or "too large" in error.message or "larger than max" in error.message
 
 
 def _is_due(stored: NodeScoreStatus, new: NodeScoreStatus, heartbeat: float) -> bool:

@@ -6,9 +6,11 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
+from loadaware.arrays import FloatArray
+from loadaware.cluster.memo import Memo
 from loadaware.cluster.records import Pod
 from loadaware.cluster.view import Nodes
-from loadaware.scoring.plugin import Plugin, Rejection
+from loadaware.scoring.plugin import Context, Plugin, Rejection
 from watcher.settings import Settings
 from watcher.snapshot import CPU, MEMORY
 
@@ -29,22 +31,38 @@ class Args(Settings):
 class Overload(Plugin[Args]):
     arguments = Args
 
+    def __init__(self, args: Args, context: Context) -> None:
+        super().__init__(args, context)
+        self._memo = Memo()
+        self._reasons = [
+            f"CPU would be above {args.usage_thresholds.cpu:g}%",
+            f"memory would be above {args.usage_thresholds.memory:g}%",
+            *(f"{signal} is above {limit:g}" for signal, limit in context.signal_thresholds.items()),
+        ]
+
     @property
     def strict(self) -> bool:
         return self.args.strict
 
     def filter(self, pod: Pod, nodes: Nodes) -> Iterable[Rejection]:
         if pod.of_daemon_set:
-            return
-        limits = self.args.usage_thresholds
-        checks = [
-            (nodes.projected(CPU) * (100 / limits.cpu), f"CPU would be above {limits.cpu:g}%"),
-            (nodes.projected(MEMORY) * (100 / limits.memory), f"memory would be above {limits.memory:g}%"),
-            *(
-                (1 + np.nan_to_num(nodes.measured(signal) - limit) / (abs(limit) or 1), f"{signal} is above {limit:g}")
-                for signal, limit in self.context.signal_thresholds.items()
-            ),
+            return ()
+        severities = self._memo.get(nodes.incoming, nodes, self._severities)
+        # A node exactly at the threshold passes, whatever rounding did to it.
+        above = severities > 1 + 1e-6
+        return [
+            Rejection(above[index], reason, None if self.strict else severities[index])
+            for index, reason in enumerate(self._reasons)
+            if np.count_nonzero(above[index])
         ]
-        for severity, reason in checks:
-            # A node exactly at the threshold passes, whatever rounding did to it.
-            yield Rejection(severity > 1 + 1e-6, reason, None if self.strict else severity)
+
+    def _severities(self, nodes: Nodes) -> FloatArray:
+        """For each reason and node, the load as a multiple of its threshold."""
+        limits = self.args.usage_thresholds
+        signals = (
+            1 + np.nan_to_num(nodes.measured(signal) - limit) / (abs(limit) or 1)
+            for signal, limit in self.context.signal_thresholds.items()
+        )
+        return np.array(
+            [nodes.projected(CPU) * (100 / limits.cpu), nodes.projected(MEMORY) * (100 / limits.memory), *signals]
+        )

@@ -6,7 +6,7 @@ from typing import Any, Final
 
 import numpy as np
 
-from loadaware.arrays import FloatArray
+from loadaware.arrays import FloatArray, share
 from loadaware.cluster.holds import Estimate
 from loadaware.cluster.records import Pod
 from loadaware.cluster.rows import BLANK_ROW
@@ -104,17 +104,19 @@ class Placer:
         else:
             nodes, verdict = self._begin(pod, profile, names)
             passed = verdict.passed
-        if not passed.any():
+        if not np.count_nonzero(passed):
             return None
         chosen = self._sampler.sample(passed, profile.spec.percentage_to_score)
-        return self._decide(pod, profile, nodes if chosen.all() else nodes.subset(chosen), verdict)
+        return self._decide(
+            pod, profile, nodes if np.count_nonzero(chosen) == len(nodes) else nodes.subset(chosen), verdict
+        )
 
     def _begin(self, pod: Pod, profile: Profile, names: Sequence[str]) -> tuple[Nodes, Verdict]:
         # A pod that we are asked about again did not get the node that we picked before.
         self.cluster.withdraw(pod.uid)
         nodes = self.view(pod, profile, names)
         verdict = profile.filter(pod, nodes, self.extra_filters)
-        if verdict.rejected and not verdict.passed.any():
+        if verdict.rejected and not np.count_nonzero(verdict.passed):
             profile.notify("postFilter", pod, nodes)
             for listener in self.on_refusal:
                 listener(pod, nodes, verdict)
@@ -123,7 +125,7 @@ class Placer:
     def _decide(self, pod: Pod, profile: Profile, nodes: Nodes, verdict: Verdict) -> Decision:
         scores = profile.score(pod, nodes)
         standing = scores.total + self._stock.points(pod, nodes, profile.spec.stock_weights) / STOCK_POINTS_PER_SCORE
-        if not nodes.rows.all():
+        if np.count_nonzero(nodes.rows) < len(nodes):
             # Nothing can be held on a node that our watch has not shown yet.
             standing[nodes.rows == BLANK_ROW] = -np.inf
         decision = Decision(pod, profile, verdict, nodes, scores, standing, _best(standing, nodes))
@@ -151,8 +153,8 @@ class Placer:
 
 def _best(standing: FloatArray, nodes: Nodes) -> int:
     """Upstream's scores are whole numbers, so ties are common. The least loaded node takes them."""
-    tied = np.flatnonzero(standing == standing.max())
+    tied = (standing == standing[standing.argmax()]).nonzero()[0]
     if len(tied) == 1:
         return int(tied[0])
     equals = nodes.subset(tied)
-    return int(tied[np.where(equals.allocatable(CPU) > 0, equals.projected(CPU), np.inf).argmin()])
+    return int(tied[share(equals.used(CPU), equals.allocatable(CPU), otherwise=np.inf).argmin()])

@@ -122,7 +122,7 @@ class Profile:
         for name, rejection in self._rejections(pod, nodes, extra):
             if rejection.severity is None:
                 _reject(verdict, name, rejection.reason, rejection.mask)
-            elif rejection.mask.any():
+            elif np.count_nonzero(rejection.mask):
                 soft.append((name, rejection))
         spared = _last_resort(verdict.passed, [rejection for _, rejection in soft]) if soft else None
         verdict.last_resort = spared is not None
@@ -162,15 +162,17 @@ class Profile:
 
 def _reject(verdict: Verdict, plugin: str, reason: str, mask: BoolArray) -> None:
     newly = mask & verdict.passed
-    if newly.any():
-        verdict.passed &= ~newly
+    if np.count_nonzero(newly):
+        verdict.passed ^= newly
         verdict.rejected.append(Rejected(plugin, reason, newly))
 
 
 def _last_resort(passed: BoolArray, soft: list[Rejection]) -> int | None:
     """The least bad node, if soft rejections would leave none."""
-    rejected = np.logical_or.reduce([rejection.mask for rejection in soft])
-    if not passed.any() or (passed & ~rejected).any():
+    cool = passed.copy()
+    for rejection in soft:
+        cool[rejection.mask] = False
+    if np.count_nonzero(cool) or not np.count_nonzero(passed):
         return None
     worst = np.max([np.where(each.mask, each.severity, -np.inf) for each in soft if each.severity is not None], axis=0)
     candidates = np.flatnonzero(passed)

@@ -63,8 +63,7 @@ class StockScorers:
 
     def _taints(self, pod: Pod, nodes: Nodes) -> FloatArray | None:
         counts = soft_taints(pod, nodes)
-        most = counts.max()
-        return -np.floor(counts * 100 / most) if most else None
+        return -np.floor(counts * 100 / counts.max()) if np.count_nonzero(counts) else None
 
     def _node_affinity(self, pod: Pod, nodes: Nodes) -> FloatArray | None:
         affinity = pod.constraints.affinity
@@ -86,20 +85,23 @@ class StockScorers:
             spread = list(_DEFAULT_SPREAD) if pod.owner and pod.owner.kind in _SPREAD_BY_DEFAULT else []
         if not spread:
             return None
-        crowding, counted = np.zeros(len(nodes)), np.ones(len(nodes), bool)
+        crowding, counted = np.zeros(len(nodes)), None
         for key, max_skew in spread:
             domains, siblings = self._siblings_by_domain(pod, nodes, key)
-            labelled = domains > 0
             size = len(nodes) if key == HOSTNAME else np.count_nonzero(np.bincount(domains))
-            crowding += (siblings * math.log(size + 2) + (max_skew - 1)) * labelled
-            if explicit:
-                counted &= labelled
-        crowding = np.rint(crowding)
-        most, least = crowding.max(initial=0, where=counted), crowding.min(initial=np.inf, where=counted)
-        if not most:
-            return counted * 100.0
-        scores: FloatArray = np.floor(100 * (most + least - crowding) / most) * counted
-        return scores
+            siblings *= math.log(size + 2)
+            siblings += max_skew - 1
+            if np.count_nonzero(domains) < len(nodes):
+                # The default constraints pass over a missing label. A pod's own give such a node no points.
+                siblings[domains == 0] = 0
+                if explicit:
+                    counted = domains > 0 if counted is None else counted & (domains > 0)
+            crowding += siblings
+        np.rint(crowding, out=crowding)
+        compared = crowding if counted is None else crowding[counted]
+        most = compared.max(initial=0)
+        scores: FloatArray = np.floor((most + compared.min() - crowding) * 100 / most) if most else crowding * 0 + 100
+        return scores if counted is None else scores * counted
 
     def _pod_affinity(self, pod: Pod, nodes: Nodes) -> FloatArray | None:
         sums = [
@@ -115,10 +117,12 @@ class StockScorers:
 
     def _siblings_by_domain(self, pod: Pod, nodes: Nodes, key: str) -> tuple[IntArray, FloatArray]:
         """Each candidate's domain, 0 if it lacks the label, and how many siblings that domain has."""
-        domains = self._domain_numbers(key)
-        per_domain = np.bincount(domains, self._cluster.sibling_counts(pod).values[: len(domains)])
-        per_domain[0] = 0
+        domains, counts = self._domain_numbers(key), self._cluster.sibling_counts(pod)
         candidates = domains[nodes.rows]
+        if key == HOSTNAME:
+            return candidates, nodes.take(counts)
+        per_domain = np.bincount(domains, counts.values[: len(domains)])
+        per_domain[0] = 0
         return candidates, per_domain[candidates].astype(np.float64, copy=False)
 
     def _domain_numbers(self, key: str) -> IntArray:

@@ -1,10 +1,14 @@
 """JSON requests and replies."""
 
+import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Final
 
 import msgspec
 from aiohttp import web
+
+BODY_SECONDS: Final = 5.0
 
 
 def json_reply(body: object) -> web.Response:
@@ -15,7 +19,13 @@ async def read_body(request: web.Request, limit: int) -> bytes:
     """A body that says it is too large is refused unread. The server's own limit catches those that do not say."""
     if (request.content_length or 0) > limit:
         raise web.HTTPRequestEntityTooLarge(limit, request.content_length or 0)
-    return await request.read()
+    if request.content.is_eof():
+        return await request.read()
+    try:
+        async with asyncio.timeout(BODY_SECONDS):
+            return await request.read()
+    except TimeoutError:
+        raise web.HTTPRequestTimeout(text=f"the body did not arrive within {BODY_SECONDS:g}s\n") from None
 
 
 @contextmanager

@@ -47,9 +47,8 @@ def test_the_main_example_shows_the_defaults():
 )
 def test_a_file_of_a_released_format_opens_whole(path):
     def keys(data):
-        return {
-            (key, *rest) for key, value in data.items() for rest in (keys(value) if isinstance(value, dict) else {()})
-        }
+        nested = {(key, *rest) for key, value in data.items() if isinstance(value, dict) for rest in keys(value)}
+        return nested | {(key,) for key in data}
 
     kept = load_config(path).settings.model_dump(by_alias=True, exclude_unset=True)
     assert keys(yaml.safe_load(path.read_text())) <= keys(kept)

@@ -1,0 +1,127 @@
+"""Pods a second of the real kube-scheduler with the generated configuration, against the same scheduler alone.
+
+    python -m benchmarks.scheduler_throughput [--nodes 5000] [--pods 3000] [--rounds 5]
+
+Real etcd, API server and Prometheus; the API rate limit is lifted. The daemon has its default profile and a day of
+history for each workload, and does not run during the scheduler's own rounds. Exits with 1 below 0.65 times.
+"""
+
+import argparse
+import math
+import statistics
+import sys
+import tempfile
+import time
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+
+import psutil
+
+from tests.support.control_plane import ControlPlane
+from tests.support.daemon import Daemon
+from tests.support.objects import node, pod
+from tests.support.prometheus import Exporter, Prometheus, samples, series
+from tests.support.waiting import wait_for
+
+WORKLOADS = 30
+REVISION = "7d9c6b5f48"
+TARGET = 0.65
+
+
+def node_name(index):
+    return f"ip-10-0-{index >> 8}-{index & 255}.eu-west-1.compute.internal"
+
+
+def replica(index, **fields):
+    owner = f"app{index % WORKLOADS}-{REVISION}"
+    labels = {"app": f"app{index % WORKLOADS}", "pod-template-hash": REVISION}
+    suffix = "".join("bcdfghjklm"[int(digit)] for digit in f"{index:05}")
+    return pod(
+        f"{owner}-{suffix}", "500m", "1Gi", limits={"cpu": "2"}, labels=labels, owner=("ReplicaSet", owner), **fields
+    )
+
+
+def usage_history():
+    """A day of one pod of each workload, peaking at different hours."""
+    history = {}
+    for index in range(WORKLOADS):
+        labels = {"namespace": "default", "pod": replica(index)["metadata"]["name"], "container": "app", "image": "app"}
+
+        def cpu_seconds(at, index=index):
+            return 0.5 * at + 4000 * math.sin(at / 13751 + index)
+
+        history[series("container_cpu_usage_seconds_total", **labels)] = samples(cpu_seconds, 86400)
+        history[series("container_memory_working_set_bytes", **labels)] = samples(8e8, 86400)
+    return history
+
+
+def pods_per_second(control_plane, pods, start_scheduler, processes):
+    def exists(selector):
+        return bool(control_plane.list("Pod", fieldSelector=selector, limit=1))
+
+    def cpu_seconds():
+        return {name: sum(psutil.Process(each.pid).cpu_times()[:2]) for name, each in watched.items()}
+
+    with start_scheduler(qps=100_000) as scheduler:
+        watched = {"scheduler": scheduler, "API server": control_plane.apiserver, **processes}
+        wait_for(lambda: exists("spec.nodeName!="), interval=0.05)
+        started, before = time.perf_counter(), cpu_seconds()
+        waiting = pods - len(control_plane.list("Pod", fieldSelector="spec.nodeName!=", resourceVersion=0))
+        wait_for(lambda: not exists("spec.nodeName="), timeout=600, interval=0.2)
+        rate = waiting / (time.perf_counter() - started)
+        costs = [f"{name} {(spent - before[name]) / waiting * 1000:.2f}" for name, spent in cpu_seconds().items()]
+    print(f"  {rate:.0f} pods/s; ms of CPU per pod: {', '.join(costs)}", flush=True)
+    return rate
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--nodes", type=int, default=5000)
+    parser.add_argument("--pods", type=int, default=3000)
+    parser.add_argument("--rounds", type=int, default=5)
+    options = parser.parse_args()
+
+    with ExitStack() as stack:
+        directory = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        control_plane, exporter = stack.enter_context(ControlPlane(directory)), stack.enter_context(Exporter())
+        control_plane.install_crd()
+        for index in range(options.nodes):
+            exporter.set(node_name(index), 0.05 + index * 37 % 100 / 180, 0.1 + index * 53 % 100 / 250)
+        prometheus = stack.enter_context(Prometheus(directory, exporter, history=usage_history(), interval="15s"))
+        control_plane.create_all(
+            node(node_name(index), 32, "128Gi", labels={"topology.kubernetes.io/zone": f"zone-{index % 3}"})
+            for index in range(options.nodes)
+        )
+
+        def queue_pods():
+            control_plane.request("DELETE", "/api/v1/namespaces/default/pods", gracePeriodSeconds=0)
+            control_plane.create_all(replica(index) for index in range(options.pods))
+
+        ratios, alone, advised = [], [], []
+        for number in range(options.rounds):
+            print(f"round {number + 1}: alone, then with loadaware")
+            queue_pods()
+            alone.append(pods_per_second(control_plane, options.pods, control_plane.start_scheduler, {}))
+            queue_pods()
+            with Daemon(directory, control_plane, prometheus.url, "--poll-interval", "15s") as daemon:
+                daemon.wait_until_fresh(options.nodes)
+                wait_for(lambda daemon=daemon: daemon.metric("loadaware_history_workloads") >= WORKLOADS, timeout=300)
+                advised.append(
+                    pods_per_second(
+                        control_plane, options.pods, partial(daemon.start_scheduler, patient=False), {"daemon": daemon}
+                    )
+                )
+                # A scheduler that had given up on the extender would be fast for the wrong reason.
+                assert daemon.metric("loadaware_decisions_total") >= options.pods
+                print(f"  overruled: {daemon.metric('loadaware_placements_total', outcome='overruled'):.0f}")
+            ratios.append(advised[-1] / alone[-1])
+
+    ratio = statistics.median(ratios)
+    print(f"median pods/s: alone {statistics.median(alone):.0f}, with loadaware {statistics.median(advised):.0f}")
+    print(f"median ratio {ratio:.2f}, from {min(ratios):.2f} to {max(ratios):.2f} (target: at least {TARGET})")
+    return ratio < TARGET
+
+
+if __name__ == "__main__":
+    sys.exit(main())
