@@ -4,11 +4,12 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Final
 
+from loadaware.cluster.records import DEFAULT_SCHEDULER
 from loadaware.config.errors import ConfigError, nearest, validate
 from loadaware.config.model import PluginEntry, PluginSet, ProfileSettings
 from loadaware.scoring.plugin import POINTS, Plugin
 from loadaware.scoring.registry import ALIASES, plugin_class, plugin_names
-from loadaware.scoring.spec import ProfileSpec
+from loadaware.scoring.spec import STOCK_WEIGHTS, ProfileSpec
 from watcher.settings import Settings
 
 
@@ -25,7 +26,21 @@ class Dialect:
     weight_required: bool = False
 
 
-OWN: Final = Dialect(defaults={"filter": {"Overload": 1}, "score": {"OverloadRisk": 1}})
+# The name of kube-scheduler's own binder, and of clusternet's. It is what binds unless we do.
+DEFAULT_BINDER: Final = "DefaultBinder"
+PLANNING_DEFAULTS: Final = {
+    "predict": {"Predictor": 1},
+    "preAssign": {"DynamicAssigner": 1},
+    "assign": {"StaticAssigner": 1, "DynamicAssigner": 1},
+}
+OWN: Final = Dialect(
+    defaults={"filter": {"Overload": 1}, "score": {"OverloadRisk": 1}, **PLANNING_DEFAULTS}, foreign=(DEFAULT_BINDER,)
+)
+
+
+def binds(spec: ProfileSpec) -> bool:
+    """Whether the profile has opted in to binding through the daemon."""
+    return bool(spec.points.get("bind")) or "Coscheduling" in spec.points.get("permit", ())
 
 
 def resolve_profile(settings: ProfileSettings, path: str, dialect: Dialect, percentage_to_score: int) -> ProfileSpec:
@@ -38,19 +53,37 @@ def resolve_profile(settings: ProfileSettings, path: str, dialect: Dialect, perc
         merged[point] = _merge(point, defaults, getattr(settings.plugins, method), f"{path}.plugins.{point}", dialect)
 
     enabled = {name for names in merged.values() for name in names}
-    own_percentage = settings.percentage_of_clusters_to_score
-    return ProfileSpec(
-        scheduler_name=settings.scheduler_name,
+    name, own_percentage = settings.scheduler_name, settings.percentage_of_clusters_to_score
+    spec = ProfileSpec(
+        # clusternet calls it `default`. To kube-scheduler, whose dialect is the lenient one, that is just a name.
+        scheduler_name=DEFAULT_SCHEDULER if name == "default" and not dialect.lenient else name,
         points={point: tuple(names) for point, names in merged.items()},
         weights=merged["score"],
         args=_arguments(settings, enabled, path, dialect),
         percentage_to_score=percentage_to_score if own_percentage is None else own_percentage,
+        stock_weights=_without(STOCK_WEIGHTS, set(merged["score"])),
     )
+    if not binds(spec):
+        _refuse_binding_hooks(spec, path)
+    return spec
+
+
+def _refuse_binding_hooks(spec: ProfileSpec, path: str) -> None:
+    for point in ("permit", "preBind", "postBind"):
+        for name in spec.points[point]:
+            if _class(name).implements(POINTS[point]):
+                raise ConfigError(
+                    f"{path}.plugins.{point}: {name} can run here only when loadaware binds the pod, and in this "
+                    "profile kube-scheduler does. Enable ExtenderBinder at bind to change that; "
+                    "pods that loadaware binds wait while it is down"
+                )
 
 
 def _merge(point: str, defaults: dict[str, int], lists: PluginSet, path: str, dialect: Dialect) -> dict[str, int]:
     """An enabled default keeps its place; other enabled plugins follow in order."""
     merged = _without(defaults, _disabled(lists, path, dialect))
+    if point != "bind" and not dialect.lenient and any(entry.name == DEFAULT_BINDER for entry in lists.enabled):
+        raise ConfigError(f"{path}.enabled: {DEFAULT_BINDER} does not run at {point}; it runs at bind")
     for name, (entry, where) in _enabled(lists, path, dialect).items():
         if not _runs_at(name, point):
             if dialect.lenient and point != "score":
@@ -85,7 +118,7 @@ def _disabled(lists: PluginSet, path: str, dialect: Dialect) -> set[str]:
     if dialect is OWN:
         # Other formats ignore unknown names here. In ours, a misspelt one would leave a default on in silence.
         for index, entry in enumerate(lists.disabled):
-            if entry.name != "*":
+            if entry.name not in ("*", *dialect.foreign):
                 _known_name(entry.name, f"{path}.disabled[{index}]", dialect)
     return {ALIASES.get(entry.name, entry.name) for entry in lists.disabled}
 
@@ -100,6 +133,11 @@ def _arguments(settings: ProfileSettings, enabled: set[str], path: str, dialect:
                 raise ConfigError(f"{where}: {name} is configured twice")
             args = {key: value for key, value in entry.args.items() if key not in ("apiVersion", "kind")}
             given[name] = validate(_class(name).arguments, args, f"{where}.args")
+    if "Overload" in given and "Overload" in enabled and "Predictor" in enabled:
+        # A plan should stop where the filter would, unless it is told otherwise.
+        inherited = given["Overload"].model_dump(include={"usage_thresholds"})
+        own = given["Predictor"].model_dump(exclude_unset=True) if "Predictor" in given else {}
+        given["Predictor"] = validate(_class("Predictor").arguments, inherited | own)
     return {
         name: given[name]
         if name in given

@@ -3,15 +3,22 @@
 import copy
 import time
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Final
 from urllib.parse import urlsplit
 
 from loadaware.cluster.records import DEFAULT_SCHEDULER
 from loadaware.config.errors import ConfigError
 from loadaware.config.kube_scheduler import REQUEST_SCORERS
 from loadaware.config.loader import Config
+from loadaware.config.profiles import binds
+from loadaware.plugins.extender_binder import BIND_MARKER, LONGEST_PERMIT
 from loadaware.runtime import build_placer
 from loadaware.scoring.profile import Profile
+from loadaware.scoring.spec import STOCK_WEIGHTS
+
+_FAILS_OPEN: Final = {"nodeCacheCapable": True, "ignorable": True, "httpTimeout": "1s"}
+# A filter needs `prioritize` too: that is where a pod is counted on its node.
+_RUN_IN_PRIORITIZE: Final = ("filter", "preScore", "score", "reserve")
 
 
 @dataclass(frozen=True)
@@ -35,6 +42,9 @@ def scheduler_config(config: Config, url: str, scheduler_name: str | None, tls: 
         if lease.get("resourceName", "kube-scheduler") == "kube-scheduler":
             lease["resourceName"] = next(iter(profiles))
         lease.setdefault("leaderElect", True)
+    entries = _entries(profiles, list(stock_profiles.values()), config)
+    if any("bindVerb" in each for each in entries) and any(each.get("bindVerb") for each in others):
+        raise ConfigError("extenders: only one extender may bind, and the enabled plugins need loadaware to")
     return {
         "apiVersion": "kubescheduler.config.k8s.io/v1",
         "kind": "KubeSchedulerConfiguration",
@@ -43,7 +53,7 @@ def scheduler_config(config: Config, url: str, scheduler_name: str | None, tls: 
             _stock_profile(stock_profiles.get(name, {"schedulerName": name}), profile, config)
             for name, profile in profiles.items()
         ],
-        "extenders": [*others, *(connection | entry for entry in _entries(list(profiles.values()), config))],
+        "extenders": [*others, *(connection | entry for entry in entries)],
     }
 
 
@@ -71,31 +81,69 @@ def _connection(url: str, tls: ClientTls) -> dict[str, Any]:
 
 
 def _stock_profile(stock: dict[str, Any], profile: Profile, config: Config) -> dict[str, Any]:
+    multi_point = stock.get("plugins", {}).get("multiPoint", {})
+    if any(entry["name"] == "*" for entry in multi_point.get("disabled", ())):
+        # The file may have had plugins of ours in these places, which work beside the stock ones and not instead.
+        needed = ["PrioritySort", "DefaultBinder", *(["DefaultPreemption"] if _protects(profile) else [])]
+        present = {entry["name"] for entry in multi_point.setdefault("enabled", [])}
+        multi_point["enabled"] += [{"name": name} for name in needed if name not in present]
     if config.settings.extender.shadow:
         return stock
     if profile.at["score"]:
-        # They judge nodes by requests, and would pull against us or count twice.
+        # The request scorers would pull against us, and any that we run too would count twice.
+        silenced = [*REQUEST_SCORERS, *(each.name for each in profile.at["score"] if each.name in STOCK_WEIGHTS)]
         score = stock.setdefault("plugins", {}).setdefault("score", {})
         for key in ("enabled", "disabled"):
-            score[key] = [entry for entry in score.get(key, []) if entry["name"] not in REQUEST_SCORERS]
-        score["disabled"] += [{"name": name} for name in REQUEST_SCORERS]
+            score[key] = [entry for entry in score.get(key, []) if entry["name"] not in silenced]
+        score["disabled"] += [{"name": name} for name in silenced]
         if not score["enabled"]:
             del score["enabled"]
     if profile.strict:
         # The scheduler does not refill its sample of nodes after our rejections.
         stock.setdefault("percentageOfNodesToScore", 100)
+    if _protects(profile):
+        # Nor its candidates for preemption after our veto.
+        others = [entry for entry in stock.get("pluginConfig", ()) if entry["name"] != "DefaultPreemption"]
+        stock["pluginConfig"] = [*others, {"name": "DefaultPreemption", "args": {"minCandidateNodesPercentage": 100}}]
     return stock
 
 
-def _entries(profiles: list[Profile], config: Config) -> list[dict[str, Any]]:
-    scoring = {
-        "prioritizeVerb": "prioritize",
-        "weight": 100 // config.settings.extender.scale,
-        "nodeCacheCapable": True,
-        "ignorable": True,
-        "httpTimeout": "1s",
-    }
+def _protects(profile: Profile) -> bool:
+    return "PreemptionToleration" in profile.plugins
+
+
+def _entries(
+    profiles: dict[str, Profile], stock_profiles: list[dict[str, Any]], config: Config
+) -> list[dict[str, Any]]:
+    """Each entry has one answer to an outage of ours, so verbs that must not be skipped get entries of their own."""
+    scoring = {"prioritizeVerb": "prioritize", "weight": 100 // config.settings.extender.scale}
+    if config.settings.extender.shadow:
+        return [scoring | _FAILS_OPEN]
+    protects = any(map(_protects, profiles.values()))
+    advice: dict[str, Any] = {}
     # `prioritize` applies soft filters itself, which saves a round trip for every pod.
-    if any(profile.strict for profile in profiles) and not config.settings.extender.shadow:
-        scoring = {"filterVerb": "filter"} | scoring
-    return [scoring]
+    if any(profile.strict for profile in profiles.values()):
+        advice["filterVerb"] = "filter"
+    if any(profile.at[point] for profile in profiles.values() for point in _RUN_IN_PRIORITIZE):
+        advice |= scoring
+    if not protects and any(profile.implementing("preempt") for profile in profiles.values()):
+        advice["preemptVerb"] = "preempt"
+
+    entries = [advice | _FAILS_OPEN] if advice else []
+    if protects:
+        entries.append({"preemptVerb": "preempt"} | _FAILS_OPEN | {"ignorable": False})
+    if any(binds(profile.spec) for profile in profiles.values()):
+        entries.append(_bind_entry(profiles, stock_profiles))
+    return entries
+
+
+def _bind_entry(profiles: dict[str, Profile], stock_profiles: list[dict[str, Any]]) -> dict[str, Any]:
+    entry: dict[str, Any] = {"bindVerb": "bind", "ignorable": False, "httpTimeout": f"{LONGEST_PERMIT + 120}s"}
+    # Naming a second scheduler that binds through us is a pod's way to opt in. Any other scheduler needs the marker.
+    if DEFAULT_SCHEDULER in profiles or not all(binds(profile.spec) for profile in profiles.values()):
+        # `ignoredByScheduler` would replace such a list. A marker of quantity 0 fits every node without it.
+        has_own_list = any(
+            each["args"].get("ignoredResources") for stock in stock_profiles for each in stock.get("pluginConfig", ())
+        )
+        entry["managedResources"] = [{"name": BIND_MARKER, "ignoredByScheduler": not has_own_list}]
+    return entry

@@ -1,0 +1,1 @@
+"""How many replicas of a workload fit where, under real load."""

@@ -1,0 +1,46 @@
+"""`POST /api/v1/plan`."""
+
+from collections.abc import Iterable
+
+import msgspec
+from aiohttp import web
+
+from loadaware.cluster.records import pod_record
+from loadaware.plan.model import PlanError, PlanRequest
+from loadaware.plan.planner import make_plan
+from loadaware.runtime import Runtime, Service
+from loadaware.scoring.sampling import Sampler
+from loadaware.web.api import MAX_POD_BYTES, Throttle
+from loadaware.web.forward import on_leader
+from loadaware.web.http import bad_request_on_error, json_reply, read_body
+
+
+class Planner(Service):
+    def __init__(self, runtime: Runtime) -> None:
+        super().__init__(runtime)
+        self._throttle = Throttle()
+        self._sampler = Sampler()
+
+    def routes(self) -> Iterable[web.RouteDef]:
+        return [web.post("/api/v1/plan", on_leader(self.runtime.leadership, self._plan))]
+
+    async def _plan(self, request: web.Request) -> web.Response:
+        runtime, placer = self.runtime, self.runtime.placer
+        body = await read_body(request, MAX_POD_BYTES)
+        with bad_request_on_error():
+            asked = msgspec.json.decode(body, type=PlanRequest)
+            pod = pod_record(asked.pod)
+        if not runtime.synced:
+            raise web.HTTPServiceUnavailable(text="the daemon has not listed the nodes and pods yet\n")
+        async with self._throttle:
+            profile = placer.profile_named(asked.profile) if asked.profile else placer.profile_for(pod)
+            if profile is None:
+                names = ", ".join(each.name for each in placer.profiles.values())
+                raise web.HTTPNotFound(
+                    text=f"no profile serves {asked.profile or pod.scheduler_name}; there are: {names}\n"
+                )
+            tolerated = runtime.settings.percentage_of_clusters_to_tolerate
+            try:
+                return json_reply(make_plan(placer, profile, pod, asked, self._sampler, tolerated))
+            except PlanError as error:
+                raise web.HTTPUnprocessableEntity(text=f"{error}\n") from None
