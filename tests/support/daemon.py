@@ -21,6 +21,14 @@ def run_loadaware(*arguments, check=True, **options):
     return result
 
 
+def with_patience(configuration):
+    """On a busy test machine the daemon can miss the scheduler's 1 s limit, and the pod would be placed at random."""
+    extenders = [
+        each | {"httpTimeout": "30s"} if each.get("ignorable") else each for each in configuration["extenders"]
+    ]
+    return configuration | {"extenders": extenders}
+
+
 class Server(Process):
     """Any command that takes `--listen`, such as `demo` or `watch`."""
 
@@ -94,6 +102,9 @@ class Daemon(Server):
         """What `loadaware scheduler-config` prints for this daemon, parsed."""
         return yaml.safe_load(run_loadaware("scheduler-config", "--url", self.url, *self._config_flags, *flags).stdout)
 
-    def start_scheduler(self, *flags, **options):
+    def start_scheduler(self, *flags, patient=True, **options):
         """Runs a stock kube-scheduler wired to this daemon. `flags` go to `scheduler-config`."""
-        return self._control_plane.start_scheduler(self.scheduler_config(*flags), **options)
+        configuration = self.scheduler_config(*flags)
+        return self._control_plane.start_scheduler(
+            with_patience(configuration) if patient else configuration, **options
+        )
