@@ -35,7 +35,7 @@ def command(
     ] = None,
     config_file: ConfigFile = None,
     profile: Annotated[str | None, typer.Option(metavar="NAME", help="Default: the configuration's first.")] = None,
-    seed: Annotated[int, typer.Option(min=0, max=2**63 - 1, help="Shuffles the order of candidate nodes.")] = 0,
+    seed: Annotated[int, typer.Option(min=0, metavar="N", help="Shuffles the order of candidate nodes.")] = 0,
     nodes: Annotated[int | None, typer.Option(min=1, metavar="N", help="Use only the first N nodes.")] = None,
     spread: Annotated[
         bool, typer.Option("--spread", help="Add kube-scheduler's default spreading of replicas to every policy.")
@@ -53,7 +53,9 @@ def command(
     ] = None,
     html: Annotated[Path | None, typer.Option(metavar="OUT.html", help="Write a report with heat maps.")] = None,
     output: Output = Format.table,
-    jobs: Annotated[int | None, typer.Option(min=1, help="Policies to run at once. Default: one a core.")] = None,
+    jobs: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Policies to run at once. Default: one a core.")
+    ] = None,
 ) -> None:
     """Run a scenario through the scoring core, and compare your configuration with other schedulers."""
     if not 0.5 <= evict_threshold <= 1:

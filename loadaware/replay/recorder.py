@@ -8,27 +8,29 @@ import numpy as np
 import stamina
 
 from loadaware.arrays import FloatArray, IntArray
-from loadaware.cluster.records import Owner, workload_of
+from loadaware.cadvisor import CPU_SECONDS, WORKING_SET
+from loadaware.cluster.load import RESOURCES
+from loadaware.cluster.records import workload_of
 from loadaware.config.errors import ConfigError
+from loadaware.history.owners import workload_of_owner
+from loadaware.history.queries import OWNERS, pod_use
 from loadaware.replay.recording import PodKey, Recording, Shape
 from watcher.providers import promql
 from watcher.providers.base import SourceError
 from watcher.providers.prometheus_api import LabelledSeries, PrometheusClient
-from watcher.snapshot import CPU, MEMORY
 
 # What one query may give back, and the longest time that it may read.
 MOST_POINTS: Final = 200_000
 _LONGEST_SECONDS: Final = 6 * 3600
 # How far back Prometheus looks for a series' newest sample.
 _LOOKBACK: Final = 300
+# A slope needs two samples, even of series that are scraped once a minute.
+_SHORTEST_WINDOW: Final = 120
 _TIMEOUT_SECONDS: Final = 120
 
-# Without the matchers a pod's own cgroup doubles its use; without the max, so does a kubelet that two jobs scrape.
-_CONTAINERS: Final = '{image!="",container!="",container!="POD"}'
-_PER_POD: Final = "sum by (namespace, pod) (max by (namespace, pod, container) ({}))"
 _SOURCES: Final = {
-    "container_cpu_usage_seconds_total": "the kubelets' /metrics/cadvisor",
-    "container_memory_working_set_bytes": "the kubelets' /metrics/cadvisor",
+    CPU_SECONDS: "the kubelets' /metrics/cadvisor",
+    WORKING_SET: "the kubelets' /metrics/cadvisor",
     "kube_pod_info": "kube-state-metrics",
     "kube_pod_owner": "kube-state-metrics",
     "kube_pod_container_resource_requests": "kube-state-metrics, version 2 or later",
@@ -84,54 +86,47 @@ class Recorder:
             if len(steps):
                 recording.add_node(series.labels["node"], series.labels["resource"], steps, float(values.max()))
 
-        shape_of = await self._shapes(end, f"[{end - start + _LOOKBACK}s]")
+        shape_of = await self._shapes(end, end - start + _LOOKBACK)
         # Of two pods with one name, the one that was scraped last.
         unfinished = (
             f"group by (namespace, pod, uid, node) (topk by (namespace, pod) (1, "
             f"timestamp(kube_pod_info{{{self._on_nodes}}}))) "
-            'unless on (namespace, pod, uid) (kube_pod_status_phase{phase=~"Succeeded|Failed"} == 1)'
+            'unless on (namespace, pod) (kube_pod_status_phase{phase=~"Succeeded|Failed"} == 1)'
         )
-        uses = {
-            CPU: f"rate(container_cpu_usage_seconds_total{_CONTAINERS}[{self._step}s])",
-            MEMORY: f"avg_over_time(container_memory_working_set_bytes{_CONTAINERS}[{self._step}s])",
-        }
-        for resource, use in uses.items():
-            query = f"{_PER_POD.format(use)} * on (namespace, pod) group_left (uid, node) ({unfinished})"
+        for resource in RESOURCES:
+            use = pod_use(resource, max(self._step, _SHORTEST_WINDOW))
+            query = f"{use} * on (namespace, pod) group_left (uid, node) ({unfinished})"
             for series in await self._query(query, end, start):
                 steps, values = self._by_step(recording, series)
                 if len(steps):
                     pod = PodKey(*_labels(series, "namespace", "pod", "uid", "node"))
                     recording.add_use(pod, shape_of(pod), resource, steps, values)
 
-    async def _shapes(self, at: int, span: str) -> Callable[[PodKey], Shape]:
-        amounts: dict[tuple[str, ...], float] = defaultdict(float)
+    async def _shapes(self, at: int, seconds: int) -> Callable[[PodKey], Shape]:
+        amounts: dict[tuple[str, ...], dict[tuple[str, str], float]] = defaultdict(dict)
         for kind in ("requests", "limits"):
-            latest = f'last_over_time(kube_pod_container_resource_{kind}{{resource=~"cpu|memory"}}{span})'
+            latest = f'last_over_time(kube_pod_container_resource_{kind}{{resource=~"cpu|memory"}}[{seconds}s])'
             query = (
                 f"sum by (namespace, pod, uid, resource) (max by (namespace, pod, uid, resource, container) ({latest}))"
             )
             for series in await self._query(query, at):
-                amounts[kind, *_labels(series, "namespace", "pod", "uid", "resource")] = float(series.values[0])
-        owners = await self._owners("kube_pod_owner", "pod", at, span)
-        replica_sets = await self._owners("kube_replicaset_owner", "replicaset", at, span)
+                *pod, resource = _labels(series, "namespace", "pod", "uid", "resource")
+                amounts[tuple(pod)][kind, resource] = float(series.values[0])
+        owned = await self._query(f"last_over_time(({OWNERS})[{seconds}s:{self._step}s])", at)
+        workloads = {
+            _labels(series, "namespace", "pod"): workload_of_owner(
+                *_labels(series, "namespace", "owner_kind", "owner_name")
+            )
+            for series in owned
+        }
 
         def shape_of(pod: PodKey) -> Shape:
-            owner, labels = owners.get((pod.namespace, pod.name)), {}
-            parent = replica_sets.get((pod.namespace, owner.name)) if owner else None
-            if owner and parent and parent.kind == "Deployment":
-                labels["pod-template-hash"] = owner.name.removeprefix(f"{parent.name}-")
-            sizes = (amounts.get((k, *pod[:3], r), 0.0) for k in ("requests", "limits") for r in (CPU, MEMORY))
-            return Shape(workload_of(pod.namespace, pod.name, owner, labels), *sizes)
+            # Not every set-up keeps the uid label on these series.
+            own = amounts.get(pod[:3]) or amounts.get((pod.namespace, pod.name, ""), {})
+            sizes = (own.get((kind, resource), 0.0) for kind in ("requests", "limits") for resource in RESOURCES)
+            return Shape(workloads.get(pod[:2]) or workload_of(pod.namespace, pod.name, None, {}), *sizes)
 
         return shape_of
-
-    async def _owners(self, metric: str, label: str, at: int, span: str) -> dict[tuple[str, ...], Owner]:
-        controlled = f'last_over_time({metric}{{owner_is_controller="true"}}{span})'
-        found = await self._query(f"group by (namespace, {label}, owner_kind, owner_name) ({controlled})", at)
-        return {
-            _labels(each, "namespace", label): Owner(*_labels(each, "owner_kind", "owner_name", "uid"))
-            for each in found
-        }
 
     @stamina.retry(on=_is_transient, attempts=4, timeout=None, wait_initial=0.5)
     async def _query(self, query: str, end: int, start: int | None = None) -> list[LabelledSeries]:

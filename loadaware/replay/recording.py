@@ -34,7 +34,7 @@ class Shape(NamedTuple):
 
 
 class PodKey(NamedTuple):
-    """A StatefulSet reuses names, and an old kube-state-metrics gives no UID."""
+    """A StatefulSet reuses names, and the UID may have been dropped from the series."""
 
     namespace: str
     name: str
@@ -163,4 +163,4 @@ class Recording:
 def _mean_use(total: NDArray[np.float32], count: NDArray[np.float32]) -> NDArray[np.float32]:
     """Per pod. A step with no sample repeats the last that had one."""
     last_known = np.maximum.accumulate(np.where(count > 0, np.arange(count.shape[1], dtype=np.int32), 0), axis=1)
-    return np.take_along_axis(total / np.maximum(count, 1), last_known, axis=1)
+    return np.take_along_axis(total / np.maximum(count, 1), last_known, axis=1).astype(np.float32)

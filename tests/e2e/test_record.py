@@ -40,7 +40,7 @@ class Series:
             self.add("kube_node_status_allocatable", amount, first, end, node=name, resource=resource)
 
     def pod(self, name, node, owner, cores, first=0, end=FOR_EVER, request=1, done_at=None):
-        """Two containers, which use and request half each."""
+        """Two containers, which use and request half each. Some pods' requests lack the uid label."""
         pod, uid = {"namespace": "shop", "pod": name}, f"{name}-{first}"
         kind, owner_name = owner or ("<none>", "<none>")
         controller = "true" if owner else "<none>"
@@ -50,7 +50,7 @@ class Series:
         if done_at:
             self.add("kube_pod_status_phase", 1, done_at, end, **pod, uid=uid, phase="Succeeded")
         for container in ("app", "proxy"):
-            spec = {**pod, "uid": uid, "container": container}
+            spec = {**pod, "uid": uid if first else "", "container": container}
             self.add("kube_pod_container_resource_requests", request / 2, first, end, **spec, resource="cpu")
             self.add("kube_pod_container_resource_limits", GIB, first, end, **spec, resource="memory")
         # Besides the containers: the pod's own cgroup, its pause container, and a second job's copy.
@@ -68,9 +68,6 @@ def url(tmp_path_factory):
     cluster.node("b", end=40)
     cluster.node("c", first=40)
     cluster.node("gpu", cores=16)
-    for name in ("web-5d9c7b6f4", "web-7f8d9c5b6"):
-        owner = {"owner_kind": "Deployment", "owner_name": "web", "owner_is_controller": "true"}
-        cluster.add("kube_replicaset_owner", 1, 0, FOR_EVER, namespace="shop", replicaset=name, **owner)
     cluster.pod("web-5d9c7b6f4-x", "a", ("ReplicaSet", "web-5d9c7b6f4"), 3, end=60)
     cluster.pod("web-5d9c7b6f4-y", "a", ("ReplicaSet", "web-5d9c7b6f4"), 4, end=60)
     cluster.pod("web-7f8d9c5b6-x", "a", ("ReplicaSet", "web-7f8d9c5b6"), 4, first=60, request=2)
@@ -124,8 +121,8 @@ def test_records_a_cluster_and_replays_it(url, tmp_path):
     old, new = np.flatnonzero(scenario.workload_name == "shop/Deployment/web")
     assert scenario.cpu_request[[old, new]].tolist() == [1, 2]
     assert (scenario.mem_request[old], scenario.cpu_limit[old], scenario.mem_limit[old]) == (0, 0, 2 * GIB)
-    np.testing.assert_allclose(scenario.cpu[old, 1:60], 3.5, rtol=1e-6)
-    np.testing.assert_allclose(scenario.cpu[new, 61:], 4, rtol=1e-6)
+    np.testing.assert_allclose(scenario.cpu[old, :60], 3.5, rtol=1e-6)
+    np.testing.assert_allclose(scenario.cpu[new, 60:], 4, rtol=1e-6)
     np.testing.assert_allclose(scenario.mem[old, :60], GIB / 2)
 
     reply = json.loads(run_loadaware("replay", path, "--jobs", "1", "-o", "json").stdout)
