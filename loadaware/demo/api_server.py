@@ -82,7 +82,7 @@ class SimulatedApi(KubeApi):
         timeout: float = 30,
     ) -> bytes:
         await asyncio.sleep(0)
-        if path == "/version":
+        if path in ("/version", "/apis"):
             return b"{}"
         target, part, selected = _parse(path, params)
         if handler := self.handlers.get((method, f"{target.kind}/{part}" if part else target.kind)):

@@ -8,7 +8,7 @@ from typing import Any, Final, cast
 
 import msgspec
 import numpy as np
-from aiohttp import web
+from aiohttp import EMPTY_PAYLOAD, web
 
 from loadaware.demo.cluster import SimulatedCluster
 from loadaware.demo.manifests import SimulatedPod
@@ -24,6 +24,7 @@ class _Call:
     """All that the extender's handlers read of a request. Calling them directly saves the demo a connection."""
 
     body: bytes
+    content = EMPTY_PAYLOAD
 
     @property
     def content_length(self) -> int:

@@ -5,20 +5,25 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Final
 
+import numpy as np
+
 from loadaware.cli.client import percent, print_table, say, styled
 from loadaware.cli.top import print_nodes
 from loadaware.cluster.view import Nodes
 from loadaware.demo.cluster import SimulatedCluster
-from loadaware.demo.manifests import BURST
+from loadaware.demo.manifests import BURST, GIB
 from loadaware.demo.scheduler import SimulatedScheduler
+from loadaware.eviction.service import EvictionService
 from loadaware.listeners import plan_listeners
 from loadaware.runtime import Runtime, Service
 from loadaware.web.nodes import NodeRow, node_columns
+from watcher.pacing import paced
 
 _ROWS: Final = 8
 _LARGEST_BURST: Final = 150
 _CHURN_SECONDS: Final = 3.0
 _TICK: Final = 0.05
+_PAST_SECONDS: Final = range(-86400, 0, 1800)
 
 
 class Story(Service):
@@ -31,16 +36,29 @@ class Story(Service):
 
     async def run(self) -> None:
         say("Status page: ", styled(f"{self._url}/", "bold"))
+        await self._teach_history()
         await _until(lambda: any(pool.source.status.update_time for pool in self.runtime.pools.current.values()))
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._scheduler.run())
             self._show_scores()
             example = await self._show_burst()
             await self._show_hot_nodes()
+            await self._show_plan()
             self._show_what_next(example)
             while True:
                 await asyncio.sleep(_CHURN_SECONDS)
                 self._cluster.replace_any()
+
+    async def _teach_history(self) -> None:
+        """A day of each workload's past, as the daemon would read it from Prometheus."""
+        apps = {BURST, *(pod.app for pods in self._cluster.pods.values() for pod in pods.values())}
+        workloads = sorted(app.workload for app in apps)
+        cores, gibibytes = np.array([app.use for app in sorted(apps, key=lambda app: app.workload)]).T
+        history, now, random = self.runtime.history, self.runtime.clock(), np.random.default_rng(0)
+        async for offset in paced(_PAST_SECONDS):
+            history.observe(now + offset, workloads, cores * random.normal(1000, 80, len(apps)), gibibytes * GIB)
+        async for _ in paced(history.refresh_in_steps()):
+            pass
 
     def _nodes(self) -> list[NodeRow]:
         return list(map(NodeRow, *node_columns(self.runtime, Nodes.all(self.runtime.cluster))))
@@ -73,6 +91,25 @@ class Story(Service):
         for node in [each for each in self._nodes() if each.need_evict][:_ROWS]:
             use = f"CPU is at {percent(node.cpu)}, though its pods request {percent(node.cpu_requested)}"
             say(styled(f"{node.name} is flagged", "red"), f": {use}")
+
+    async def _show_plan(self) -> None:
+        eviction = next(service for service in self.runtime.services if isinstance(service, EvictionService))
+        if self.runtime.settings.eviction.mode == "off":
+            return
+        _heading(f"4. The eviction plan ({eviction.report.mode}): just enough pods to cool it, each with a place to go")
+        await _until(lambda: eviction.report.nodes)
+        for stop in eviction.report.stopped:
+            say(f"Stopped: {stop.message}")
+        plans = eviction.report.nodes[:_ROWS]
+        rows = [
+            (node.name, pod.pod, percent(pod.cpu), pod.destination, percent(node.after.get("cpu")))
+            for node in plans
+            for pod in node.pods
+            if pod.action == "evict"
+        ]
+        if rows:
+            print_table(("NODE", "EVICT", ">CPU", "TO", ">NODE AFTER"), rows)
+        say(styled(f"{plans[0].name}: {plans[0].summary}", "dim"))
 
     def _show_what_next(self, pod: str) -> None:
         _heading("The cluster runs on until Ctrl-C. Try, in another terminal:")

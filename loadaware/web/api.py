@@ -14,6 +14,7 @@ from loadaware.cluster.records import pod_record
 from loadaware.cluster.view import Nodes
 from loadaware.runtime import Runtime, Service
 from loadaware.scoring.explain import explain
+from loadaware.web.forward import on_leader
 from loadaware.web.http import bad_request_on_error, json_reply, read_body
 from loadaware.web.nodes import NodeRow, node_columns, node_detail
 from watcher import api as watcher_api
@@ -81,7 +82,7 @@ class Api(Service):
             web.get("/readyz", self._readyz),
             web.get("/api/v1/nodes", self._nodes),
             web.get("/api/v1/nodes/{name}", self._node),
-            web.post("/api/v1/explain", self._explain),
+            web.post("/api/v1/explain", on_leader(self.runtime.leadership, self._explain)),
             *watcher_api.routes(self.runtime.watcher),
         ]
 
