@@ -17,7 +17,7 @@ from loadaware.plugins.numa.cache import CacheArgs, TopologyCache
 from loadaware.plugins.numa.fingerprint import FINISHED
 from loadaware.plugins.numa.fit import fits
 from loadaware.plugins.numa.least_zones import least_zones_scores, span
-from loadaware.plugins.numa.resources import is_extended
+from loadaware.plugins.numa.resources import has_exclusive_resources, is_extended
 from loadaware.plugins.numa.topology import COLLECTION_PATH
 from loadaware.plugins.numa.zones import Zones
 from loadaware.scoring.plugin import Context, Host, Plugin, Rejection
@@ -98,6 +98,17 @@ class NodeResourceTopologyMatch(Plugin[Args]):
             else:
                 scores[in_scope] = allocation_scores(zones.subset(in_scope), requests, strategy, self._weights)
         return scores
+
+    def confine(self, pod: Pod, nodes: Nodes, best: int) -> BoolArray | None:
+        """A pod that went to another node's zones would not be deducted there until its binding shows."""
+        table = self.cache.table
+        if not (self._reserving or self.args.discard_reserved_nodes):
+            return None
+        if pod.demand.qos != "Guaranteed" and not has_exclusive_resources(pod, table.available):
+            return None
+        allowed = ~table.of(nodes).take(table.single_zone)
+        allowed[best] = True
+        return allowed
 
     def describe(self, pod: Pod, nodes: Nodes) -> Iterable[str]:
         if pod.demand.qos != "Guaranteed":

@@ -1,5 +1,6 @@
 """Trimaran's Peaks: the node whose power draw the pod would raise least."""
 
+import json
 import os
 from collections.abc import Iterable
 from pathlib import Path
@@ -11,8 +12,6 @@ from pydantic import AliasChoices, Field, model_validator
 from loadaware.arrays import FloatArray, share
 from loadaware.cluster.records import Pod
 from loadaware.cluster.view import Nodes
-from loadaware.config.documents import read_documents
-from loadaware.config.errors import ConfigError
 from loadaware.plugins.arguments import UpstreamArgs
 from loadaware.plugins.name_join import ABSENT, NameJoin
 from loadaware.plugins.trimaran import WINDOW, TrimaranArgs
@@ -46,9 +45,9 @@ class Args(TrimaranArgs):
         if not (path := os.environ.get(MODEL_VARIABLE)):
             raise ValueError(f"Peaks needs power models: set nodePowerModel, or name a JSON file in ${MODEL_VARIABLE}")
         try:
-            models = read_documents(Path(path))[0]
-        except ConfigError as error:
-            raise ValueError(f"${MODEL_VARIABLE}: {path}: {error}") from None
+            models = json.loads(Path(path).read_bytes())
+        except (OSError, ValueError, RecursionError) as error:
+            raise ValueError(f"${MODEL_VARIABLE}: cannot read {path} as JSON: {error}") from None
         return {key: value for key, value in data.items() if key not in _MODEL_KEYS} | {_MODEL_KEYS[0]: models}
 
 

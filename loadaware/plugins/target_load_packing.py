@@ -47,7 +47,7 @@ class TargetLoadPacking(Plugin[Args]):
 
     def score(self, pod: Pod, nodes: Nodes) -> FloatArray:
         target, percent = self.args.target_utilization, self._percent(pod, nodes)
-        rising = (100 - target) * percent / target + target
+        rising = (100 - target) * np.minimum(percent, target) / target + target
         falling = target * (100 - percent) / max(100 - target, 1)
         return round_half_up(np.where(percent <= target, rising, np.where(percent <= 100, falling, 0.0)))
 

@@ -6,7 +6,6 @@ from loadaware.cluster import wire
 from loadaware.config.loader import config_from
 from loadaware.nodescore.objects import NodeScoreObject
 from loadaware.plugins.numa.topology import TopologyObject
-from loadaware.scoring.explain import explain
 from tests.support import objects
 from tests.support.world import World, as_pod, only
 
@@ -51,8 +50,8 @@ class PluginWorld(World):
         return self._checked(super().place(as_pod(pod), names))
 
     def reasons(self, pod):
-        nodes = self._checked(explain(self.placer, self.profile, as_pod(pod)).nodes)
-        return {node.name: node.reasons[self.plugin.name] for node in nodes}
+        nodes = self.placer.view(as_pod(pod), self.profile)
+        return dict(zip(nodes.names(), self.plugin.describe(as_pod(pod), nodes), strict=True))
 
     def _checked(self, result):
         assert not self.profile.failures
