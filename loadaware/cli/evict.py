@@ -1,5 +1,134 @@
 """`loadaware evict`."""
 
+import asyncio
+from pathlib import Path
+from typing import Annotated
 
-def command() -> None:
-    raise NotImplementedError
+import stamina
+import typer
+
+from loadaware.cli.client import (
+    DEFAULT_URL,
+    Client,
+    Format,
+    Limit,
+    Output,
+    Url,
+    duration,
+    percent,
+    print_json,
+    print_table,
+    say,
+    styled,
+)
+from loadaware.eviction.protection import HOT_TAINT
+from loadaware.eviction.report import NodeRow, Report
+from loadaware.eviction.taint import set_taint, tainted_nodes
+from watcher.cli import KubeconfigOption
+from watcher.kubernetes import KubeApi, KubeError
+
+_MODES = {
+    "off": "Eviction is off.",
+    "dry-run": "Dry run: this is what --eviction enforce would do now. Nothing is evicted.",
+    "enforce": "Eviction is enforced. This is the plan of the last pass.",
+}
+
+
+def command(
+    url: Url = DEFAULT_URL,
+    output: Output = Format.table,
+    limit: Limit = 20,
+    clear_taints: Annotated[
+        bool, typer.Option("--clear-taints", help=f"Remove {HOT_TAINT.key} from every node. Needs no daemon.")
+    ] = False,
+    kubeconfig: KubeconfigOption = None,
+) -> None:
+    """Show the eviction plan, with the reason that each pod on a hot node goes or stays. Evicts nothing."""
+    if clear_taints:
+        cleared = asyncio.run(_clear_taints(kubeconfig))
+        if output == Format.json:
+            print_json({"cleared": cleared})
+        else:
+            say(f"Removed {HOT_TAINT.key} from {', '.join(cleared)}." if cleared else f"No node has {HOT_TAINT.key}.")
+        return
+    report = Client(url).get("/api/v1/evictions", Report)
+    if output == Format.json:
+        print_json(report)
+    else:
+        _print(report, limit or None)
+
+
+async def _clear_taints(kubeconfig: Path | None) -> list[str]:
+    kube = await KubeApi.connect(kubeconfig)
+    try:
+        names = await tainted_nodes(kube)
+        for name in names:
+            async for attempt in stamina.retry_context(
+                lambda error: isinstance(error, KubeError) and error.status == 409
+            ):
+                with attempt:
+                    await set_taint(kube, name, wanted=False)
+        return names
+    finally:
+        await kube.close()
+
+
+def _print(report: Report, limit: int | None) -> None:
+    say(_MODES[report.mode])
+    for stop in report.stopped:
+        say(styled("Stopped: ", "bold red"), stop.message)
+    for warning in report.warnings:
+        say(styled("Warning: ", "bold yellow"), warning)
+    if report.mode != "off" and not report.nodes:
+        say("No node is flagged." if report.time else "The daemon is starting, and has made no plan yet.")
+    for node in report.nodes:
+        _print_node(node, limit)
+    if report.recent:
+        say()
+        print_table(
+            [">AGO", "EVICTED", "FROM", "PLANNED", "LANDED ON", "STATE"],
+            (
+                [
+                    duration(max(report.time - each.time, 0)),
+                    each.pod,
+                    each.node,
+                    each.destination,
+                    each.landed_on,
+                    each.state,
+                ]
+                for each in report.recent[:limit]
+            ),
+        )
+    if report.backoffs:
+        say()
+        print_table(
+            ["BACKED OFF", ">FOR", "REASON"],
+            ([each.workload, duration(each.until - report.time), each.reason] for each in report.backoffs[:limit]),
+        )
+
+
+def _print_node(node: NodeRow, limit: int | None) -> None:
+    levels = ", ".join(
+        f"{resource} {percent(node.use[resource])} -> {percent(node.after[resource])}, threshold {percent(threshold)}"
+        for resource, threshold in node.thresholds.items()
+    )
+    say()
+    say(styled(node.name, "bold"), f" (pool {node.pool}; {levels}): {node.summary}")
+    shown = node.pods[:limit]
+    if shown:
+        print_table(
+            ["POD", ">CPU", ">MEM", "ACTION", "TO", "REASON"],
+            (
+                [
+                    each.pod,
+                    percent(each.cpu),
+                    percent(each.mem),
+                    styled(each.action, "red" if each.action == "evict" else ""),
+                    each.destination,
+                    f"{each.reason}: {each.detail}" if each.detail else each.reason,
+                ]
+                for each in shown
+            ),
+        )
+    if len(shown) < len(node.pods):
+        say(f"... and {len(node.pods) - len(shown)} more; --limit 0 shows all")

@@ -121,10 +121,24 @@ class Evictor:
         self.adopt(self.ledger)
         return eviction
 
-    def retract(self, uid: str) -> None:
-        """Forget an eviction that is known not to have taken place."""
-        self.ledger.evictions = [each for each in self.ledger.evictions if each.uid != uid]
+    def retract(self, eviction: Eviction) -> None:
+        """Forget an eviction that is known not to have taken place. Another replica's of the same pod stays."""
+        self.ledger.evictions = [each for each in self.ledger.evictions if each is not eviction]
         self.adopt(self.ledger)
+
+    def stand_down(self) -> None:
+        """Stop steering and counting relief, until the next review."""
+        self._steering.follow((), self.offset)
+
+    def stuck(self) -> list[Eviction]:
+        """Overdue evictions whose victim is still there, or whose workload has a pod that does not start."""
+        cluster = self._cluster
+        late = [each for each in self.ledger.evictions if self.now - each.at > self.settings.replacement_timeout]
+        return [
+            each
+            for each in late
+            if each.uid in cluster.pods or (not each.replaced_at and (each.replacement or each.waiting) in cluster.pods)
+        ]
 
     def _leaving(self, usage_of: UsageOf, node: str, resource: str) -> float:
         """Counted in full until the metrics must have caught up, which errs towards evicting less."""

@@ -12,7 +12,7 @@ from loadaware.cluster.state import Cluster
 from loadaware.cluster.view import Nodes
 from loadaware.nodescore.status import Pool
 
-StopReason = Literal["stale-metrics", "pool-hot", "no-pool", "api", "ledger", "pod-usage", "clock"]
+StopReason = Literal["stale-metrics", "pool-hot", "no-pool", "api", "ledger", "pod-usage", "clock", "fault"]
 
 
 class Stop(msgspec.Struct, frozen=True):

@@ -36,6 +36,8 @@ class Eviction(msgspec.Struct, rename="camel", omit_defaults=True, kw_only=True)
     landed_on: str = ""
     replaced_at: float = 0.0
     overdue: bool = False
+    # The UID of a pod of the workload that had no node when the replacement fell overdue.
+    waiting: str = ""
     bounced: bool = False
 
     @property

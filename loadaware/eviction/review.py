@@ -64,7 +64,7 @@ class Review:
             eviction.state = "terminating"
 
     def _follow_replacement(self, eviction: Eviction) -> Iterator[Notice]:
-        pod = self.cluster.pods.get(eviction.replacement)
+        pod = self.cluster.pods.get(eviction.replacement or eviction.waiting)
         if pod and pod.node_name:
             eviction.landed_on = pod.node_name
             if pod.phase == "Running" and pod.ready and not eviction.replaced_at:
@@ -76,6 +76,9 @@ class Review:
                 yield self._strike("bounced", eviction, f"the replacement of {eviction.pod} {how} {pod.node_name}")
         if eviction.awaited and self.now - eviction.at > self.settings.replacement_timeout:
             eviction.overdue = True
+            # With no such pod, the workload was most likely scaled down.
+            unplaced = (self.cluster.pods[uid] for uid in self.cluster.pods.keys() - self.cluster.row_of.keys())
+            eviction.waiting = next((each.uid for each in unplaced if each.workload == eviction.workload), "")
             timeout = self.settings.replacement_timeout
             yield self._strike("unreplaced", eviction, f"no replacement of {eviction.pod} was ready in {timeout:g}s")
 

@@ -1,0 +1,132 @@
+"""Reads what some pods use now: from cAdvisor's series in Prometheus, else from metrics-server."""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from datetime import datetime
+from typing import Final
+
+import msgspec
+import numpy as np
+
+from loadaware.cadvisor import CPU_SECONDS, WORKING_SET
+from loadaware.cluster import wire
+from loadaware.cluster.records import Pod
+from loadaware.eviction.usage import Usage
+from watcher.kubernetes import KubeApi, KubeError
+from watcher.pacing import paced
+from watcher.providers import SourceError, promql
+from watcher.providers.prometheus_api import LabelledSeries, PrometheusClient
+from watcher.quantity import parse_quantity
+from watcher.settings import ProviderSettings
+
+# As long as the usual rate behind a node's CPU figure, so that the pods' figures add up to it.
+_RATE_SECONDS: Final = 300
+# The names go into the URL, which proxies cut off at 8 KiB.
+_PODS_PER_QUERY: Final = 60
+_TIMEOUT: Final = 10.0
+
+
+class _ContainerMetrics(wire.Wire):
+    usage: dict[str, str] = msgspec.field(default_factory=dict)
+
+
+class _PodMetrics(wire.Object):
+    timestamp: datetime | None = None
+    containers: list[_ContainerMetrics] | None = None
+
+
+class _List(wire.Wire):
+    items: list[msgspec.Raw] | None = None
+
+
+class PodMeter:
+    def __init__(self, source: ProviderSettings, kube: KubeApi, stale_after: float) -> None:
+        self._source = source
+        self._kube = kube
+        self._stale_after = stale_after
+        self._prometheus: PrometheusClient | None = None
+
+    async def measure(self, pods: Sequence[Pod], now: float) -> dict[str, Usage]:
+        """By "namespace/name", for those with a fresh sample. `now` is the API server's time. Raises SourceError."""
+        in_prometheus = self._source.type == "Prometheus"
+        if in_prometheus and (found := await self._from_prometheus(pods)):
+            return found
+        try:
+            return await self._from_metrics_server(pods, now)
+        except (KubeError, msgspec.DecodeError, UnicodeDecodeError) as error:
+            first = f"Prometheus has no fresh {CPU_SECONDS} for them, and " if in_prometheus and pods else ""
+            raise SourceError(f"{first}metrics-server does not answer: {error}") from None
+
+    async def close(self) -> None:
+        if self._prometheus:
+            await self._prometheus.close()
+
+    async def _from_prometheus(self, pods: Sequence[Pod]) -> dict[str, Usage]:
+        client = self._prometheus = self._prometheus or PrometheusClient(self._source)
+        now, found = await client.now(), dict[str, Usage]()
+        ordered = sorted(pods, key=lambda pod: pod.key)
+        for start in range(0, len(ordered), _PODS_PER_QUERY):
+            batch = ordered[start : start + _PODS_PER_QUERY]
+            # Raw samples have their true times, and need no longer a history than two scrapes.
+            query = (
+                f"{{__name__=~{_any_of([CPU_SECONDS, WORKING_SET])},namespace=~{_any_of(p.namespace for p in batch)},"
+                f"pod=~{_any_of(p.name for p in batch)}}}[{_RATE_SECONDS}s]"
+            )
+            by_pod = defaultdict(list)
+            async for series in paced((await client.query(client.in_cluster(query))).series):
+                if len(series.times) and abs(now - series.times[-1]) <= self._stale_after:
+                    by_pod[f"{series.labels.get('namespace')}/{series.labels.get('pod')}"].append(series)
+            found |= {pod.key: usage_from(by_pod[pod.key]) async for pod in paced(batch) if pod.key in by_pod}
+        return found
+
+    async def _from_metrics_server(self, pods: Sequence[Pod], now: float) -> dict[str, Usage]:
+        wanted, found = {pod.key for pod in pods}, {}
+        for namespace in sorted({pod.namespace for pod in pods}):
+            path = f"/apis/metrics.k8s.io/v1beta1/namespaces/{namespace}/pods"
+            listed = msgspec.json.decode(await self._kube.request("GET", path, timeout=_TIMEOUT), type=_List)
+            async for raw in paced(listed.items or ()):
+                # One pod that cannot be read has no figure, and stays.
+                with suppress(ValueError, KeyError):
+                    item = msgspec.json.decode(raw, type=_PodMetrics)
+                    key = f"{namespace}/{item.metadata.name}"
+                    fresh = item.timestamp and abs(now - item.timestamp.timestamp()) <= self._stale_after
+                    if key in wanted and fresh and item.containers:
+                        cores, size = (
+                            float(sum(parse_quantity(each.usage[resource]) for each in item.containers))
+                            for resource in ("cpu", "memory")
+                        )
+                        found[key] = Usage(cores * 1000, size)
+        return found
+
+
+def usage_from(series: Sequence[LabelledSeries]) -> Usage:
+    """One pod's use, from its raw series."""
+    cores = [(each, _rate(each)) for each in series if each.labels.get("__name__") == CPU_SECONDS]
+    sizes = [(each, float(each.values[-1])) for each in series if each.labels.get("__name__") == WORKING_SET]
+    return Usage(_total(cores) * 1000, _total(sizes))
+
+
+def _rate(counter: LabelledSeries) -> float:
+    span = counter.times[-1] - counter.times[0]
+    steps = np.diff(counter.values)
+    # A counter that falls has started again from nothing.
+    return float(np.where(steps < 0, counter.values[1:], steps).sum() / span) if span > 0 else math.nan
+
+
+def _total(readings: Iterable[tuple[LabelledSeries, float]]) -> float:
+    """Each container once, though two jobs may scrape it. The pod's own cgroup only if there is no container."""
+    containers: dict[str, float] = {}
+    for series, value in readings:
+        name = series.labels.get("container", "")
+        is_sandbox = name == "POD" or (not name and series.labels.get("image"))
+        if 0 <= value < math.inf and not is_sandbox:
+            containers[name] = max(value, containers.get(name, 0.0))
+    whole_pod = containers.pop("", math.nan)
+    return sum(containers.values()) if containers else whole_pod
+
+
+def _any_of(names: Iterable[str]) -> str:
+    return promql.quote("|".join(re.escape(name).replace(r"\-", "-") for name in sorted(set(names))))

@@ -1,0 +1,48 @@
+"""Eviction's metrics."""
+
+from typing import Final, get_args
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
+
+from loadaware.eviction.heat import StopReason
+from loadaware.eviction.report import Report
+from loadaware.eviction.review import Outcome
+from loadaware.eviction.settings import Mode
+
+_BUCKETS: Final = (0.001, 0.01, 0.1, 0.5, 2.5, 10, 30)
+
+
+class Telemetry:
+    def __init__(self, registry: CollectorRegistry) -> None:
+        def gauge(name: str, text: str, *labels: str) -> Gauge:
+            return Gauge(f"loadaware_eviction_{name}", text, labels, registry=registry)
+
+        self.results = Counter("loadaware_evictions", "Calls to the Eviction API", ["result"], registry=registry)
+        self.outcomes = Counter("loadaware_eviction_outcomes", "How evictions ended", ["outcome"], registry=registry)
+        self.duration = Histogram(
+            "loadaware_eviction_pass_duration_seconds", "Time for one pass", buckets=_BUCKETS, registry=registry
+        )
+        self.hot_nodes = gauge("hot_nodes", "Nodes flagged by the NodeScore whose thresholds hold for them")
+        self.tainted_nodes = gauge("tainted_nodes", "Nodes that have our taint")
+        self.stuck_pods = gauge("stuck_pods", "Evicted pods that are overdue to go, or whose replacement is to start")
+        self.stuck = gauge("stuck", "1 on an enforcing leader that cannot relieve a hot node, or has stuck pods")
+        self._mode = gauge("mode", "1 for the mode in force", "mode")
+        self._stopped = gauge("stopped", "1 for each reason why eviction is stopped", "reason")
+        self._planned = gauge("planned_pods", "Evictions in the last plan")
+        self._unrelieved = gauge("unrelieved_nodes", "Hot nodes that the last plan leaves above their threshold")
+        self._backed_off = gauge("backed_off_workloads", "Workloads that are left alone for now")
+        self._last_pass = gauge("last_pass_timestamp_seconds", "When the last pass ended")
+        for result in ("evicted", "budget", "gone", "error"):
+            self.results.labels(result)
+        for outcome in get_args(Outcome):
+            self.outcomes.labels(outcome)
+
+    def show(self, report: Report) -> None:
+        for mode in get_args(Mode):
+            self._mode.labels(mode).set(mode == report.mode)
+        for reason in get_args(StopReason):
+            self._stopped.labels(reason).set(any(stop.reason == reason for stop in report.stopped))
+        self._planned.set(sum(pod.action == "evict" for node in report.nodes for pod in node.pods))
+        self._unrelieved.set(sum(not node.relieved for node in report.nodes))
+        self._backed_off.set(len(report.backoffs))
+        self._last_pass.set(report.time)
