@@ -4,7 +4,10 @@ WORKERS ?= 3
 BIN := $(VENV)/bin
 COMPILE := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate pyproject.toml
 
-.PHONY: help demo test unit lint lock bench
+# The tests start the daemon many times, and it must not be compiled anew each time.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: help demo test unit lint lock bench dashboards
 
 help: ## List the targets
 	@sed -n 's/^\([a-z]*\):.*## /\1\t/p' Makefile
@@ -27,6 +30,9 @@ lint: $(VENV)/.dev ## Check style, types and import contracts
 
 bench: $(VENV)/.dev ## Run the benchmarks
 	$(BIN)/python -m benchmarks $(ARGS)
+
+dashboards: $(VENV)/.dev ## Rebuild the JSON in grafana/
+	$(BIN)/python -m grafana.dashboards
 
 lock: $(VENV)/.dev ## Bring the lock files in line with pyproject.toml; ARGS=--upgrade takes new releases
 	$(COMPILE) --group dev --output-file requirements/dev.lock $(ARGS)

@@ -1,0 +1,104 @@
+{{- define "loadaware.name" -}}
+{{- contains "loadaware" .Release.Name | ternary .Release.Name (print .Release.Name "-loadaware") | trunc 53 | trimSuffix "-" }}
+{{- end }}
+
+{{/* Releases of one name in two namespaces must not share cluster-wide objects. */}}
+{{- define "loadaware.clusterName" -}}
+{{ include "loadaware.name" . }}:{{ .Release.Namespace }}
+{{- end }}
+
+{{- define "loadaware.selector" -}}
+app.kubernetes.io/name: loadaware
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{- define "loadaware.labels" -}}
+{{ include "loadaware.selector" . }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+{{- end }}
+
+{{/* Takes (list $ SUFFIX EXTRA_LABELS). */}}
+{{- define "loadaware.metadata" -}}
+{{- $ := index . 0 -}}
+metadata:
+  name: {{ include "loadaware.name" $ }}{{ index . 1 }}
+  namespace: {{ $.Release.Namespace | quote }}
+  labels: {{- merge (include "loadaware.labels" $ | fromYaml) (index . 2) | toYaml | nindent 4 }}
+{{- end }}
+
+{{- define "loadaware.containerSecurity" -}}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+{{- end }}
+
+{{/* YAML reads a bare `off` as false. */}}
+{{- define "loadaware.eviction" -}}
+{{ .Values.eviction | default "off" }}
+{{- end }}
+
+{{- define "loadaware.ownFormat" -}}
+{{ if eq (.Values.config.kind | default "Configuration") "Configuration" }}true{{ end }}
+{{- end }}
+
+{{- define "loadaware.config" -}}
+{{- $config := deepCopy .Values.config }}
+{{- if regexMatch `"(token|appKey|password)":"[^"]` (toJson $config) }}
+  {{- fail "config holds a token or password, which would land in a ConfigMap: put it in the Secret that source.secretName names" }}
+{{- end }}
+{{- if include "loadaware.ownFormat" . }}
+  {{- $_ := merge $config (dict "apiVersion" "loadaware.io/v1alpha1" "kind" "Configuration") }}
+  {{- with .Values.source.tokenKey }}
+    {{- $_ := merge $config (dict "metricProvider" (dict "tokenFile" (print "/etc/loadaware/source/" .))) }}
+  {{- end }}
+  {{- if eq .Values.mode "scheduler" }}
+    {{- /* Only these pods' replacements can be kept off the node that they were evicted from. */}}
+    {{- $_ := merge $config (dict "eviction" (dict "schedulerNames" (include "loadaware.schedulerNames" . | splitList " "))) }}
+  {{- end }}
+{{- end }}
+{{- toYaml $config }}
+{{- end }}
+
+{{/* What the configuration turns on, as far as rights and scheduler names depend on it. */}}
+{{- define "loadaware.features" -}}
+{{- $config := .Values.config }}
+{{- $plugins := list }}
+{{- $names := list }}
+{{- $strict := false }}
+{{- $binds := false }}
+{{- $sources := list $config.metricProvider }}
+{{- range $config.profiles }}
+  {{- $names = append $names (.schedulerName | default "") }}
+  {{- range ((.plugins).bind).enabled }}{{ $binds = or $binds (ne .name "DefaultBinder") }}{{ end }}
+  {{- range $lists := .plugins }}
+    {{- range ($lists).enabled }}
+      {{- $plugins = append $plugins .name }}
+    {{- end }}
+  {{- end }}
+  {{- range .pluginConfig }}
+    {{- $strict = or $strict (.args).strict }}
+    {{- $sources = concat $sources (list (.args).metricProvider (dict "address" (.args).watcherAddress)) }}
+  {{- end }}
+{{- end }}
+{{- $metricsServer := not .Values.source.prometheus }}
+{{- range compact $sources }}
+  {{- if ne (.type | default .address | default "KubernetesMetricsServer") "KubernetesMetricsServer" }}{{ $metricsServer = false }}{{ end }}
+{{- end }}
+{{- $nodeScores := ne (toString ($config.nodeScore).enabled) "false" }}
+{{- $scoresByHistory := or (include "loadaware.ownFormat" .) (has "OverloadRisk" $plugins) }}
+{{- $history := and $scoresByHistory (ne (toString ($config.history).enabled) "false") }}
+{{- toJson (dict "plugins" $plugins "history" $history "nodeScores" $nodeScores "strict" $strict "binds" $binds "schedulerNames" $names "metricsServer" $metricsServer) }}
+{{- end }}
+
+{{/* The names that the second scheduler answers to, separated by spaces. */}}
+{{- define "loadaware.schedulerNames" -}}
+{{- $given := (include "loadaware.features" . | fromJson).schedulerNames }}
+{{- $names := compact $given | default (list .Values.scheduler.name) }}
+{{- $unnamedMeansDefault := or (compact $given) (not (include "loadaware.ownFormat" .)) }}
+{{- if or (has "default-scheduler" $names) (has "default" $names) (and $unnamedMeansDefault (has "" $given)) }}
+  {{- fail "the second scheduler would compete with the cluster's own for its pods: give scheduler.name, or every profile in config, a schedulerName other than default-scheduler" }}
+{{- end }}
+{{- join " " $names }}
+{{- end }}

@@ -1,0 +1,5 @@
+apiVersion: v1
+kind: ConfigMap
+{{ include "loadaware.metadata" (list . "-config" dict) }}
+data:
+  config.yaml: | {{- include "loadaware.config" . | nindent 4 }}

@@ -1,0 +1,117 @@
+{{- $name := include "loadaware.name" . }}
+{{- $clusterName := include "loadaware.clusterName" . }}
+{{- $features := include "loadaware.features" . | fromJson }}
+{{- $config := .Values.config }}
+{{- $daemon := ne .Values.mode "watcher" }}
+{{- $steers := has .Values.mode (list "scheduler" "extender") }}
+{{- $eviction := $daemon | ternary (include "loadaware.eviction" .) "off" }}
+{{- $plugins := $daemon | ternary $features.plugins list }}
+{{- /* Binding and waking pods happen only when a scheduler calls and we may change its choice. */}}
+{{- $acts := and $steers (not .Values.shadow) (not ($config.extender).shadow) }}
+{{- $strict := $features.strict }}
+{{- range list "Coscheduling" "LoadAwareScheduling" "NodeResourceTopologyMatch" "WorkloadPolicy" "LeafNodeWorkloadPolicy" }}
+  {{- $strict = or $strict (has . $plugins) }}
+{{- end -}}
+apiVersion: v1
+kind: ServiceAccount
+{{ include "loadaware.metadata" (list . "" dict) }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ quote $clusterName }}
+  labels: {{- include "loadaware.labels" . | nindent 4 }}
+rules:
+  {{- if $daemon }}
+  - {apiGroups: [""], resources: [nodes, pods], verbs: [list, watch]}
+  {{- else }}
+  - {apiGroups: [""], resources: [nodes], verbs: [list]}
+  {{- end }}
+  {{- if $features.metricsServer }}
+  - {apiGroups: [metrics.k8s.io], resources: [nodes], verbs: [list]}
+  {{- end }}
+  {{- if and $acts (or $strict (has "PreemptionToleration" $plugins)) }}
+  # An annotation makes the scheduler try a refused pod again.
+  - {apiGroups: [""], resources: [pods], verbs: [patch]}
+  {{- end }}
+  {{- if has "Coscheduling" $plugins }}
+  - {apiGroups: [scheduling.x-k8s.io, scheduling.sigs.k8s.io], resources: [podgroups], verbs: [list, watch]}
+  {{- end }}
+  {{- if and $acts (or $features.binds (has "Coscheduling" $plugins) (has "ExtenderBinder" $plugins)) }}
+  - {apiGroups: [""], resources: [pods/binding], verbs: [create]}
+  {{- end }}
+  {{- if has "NodeResourceTopologyMatch" $plugins }}
+  - {apiGroups: [topology.node.k8s.io], resources: [noderesourcetopologies], verbs: [list, watch]}
+  {{- end }}
+  {{- if has "PreemptionToleration" $plugins }}
+  - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list, watch]}
+  {{- end }}
+  {{- if or (has "WorkloadPolicy" $plugins) (has "LeafNodeWorkloadPolicy" $plugins) }}
+  - {apiGroups: [kosmos.io], resources: [workloadpolicies], verbs: [list, watch]}
+  {{- end }}
+  {{- if has "NodeScore" $plugins }}
+  - {apiGroups: [serverless.pingcap.com], resources: [nodescores], verbs: [list, watch]}
+  {{- end }}
+  {{- if ne $eviction "off" }}
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
+  {{- end }}
+  {{- if or (ne $eviction "off") (and $daemon $features.history) }}
+  # Pods' use, for when the source has no cAdvisor series.
+  - {apiGroups: [metrics.k8s.io], resources: [pods], verbs: [list]}
+  {{- end }}
+  {{- if eq $eviction "enforce" }}
+  - {apiGroups: [""], resources: [pods/eviction, events], verbs: [create]}
+  {{- if ($config.eviction).taint }}
+  - {apiGroups: [""], resources: [nodes], verbs: [get, patch]}
+  {{- end }}
+  {{- end }}
+  {{- with .Values.rbac.extraRules }}{{ toYaml . | nindent 2 }}{{ end }}
+{{- $roles := dict $clusterName $clusterName }}
+{{- if eq .Values.mode "scheduler" }}
+  {{- /* The cluster's own roles, since what a scheduler needs changes with each release. */}}
+  {{- $_ := set $roles (print $clusterName ":scheduler") "system:kube-scheduler" }}
+  {{- $_ := set $roles (print $clusterName ":volume-scheduler") "system:volume-scheduler" }}
+{{- end }}
+{{- range $binding, $role := $roles }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ quote $binding }}
+  labels: {{- include "loadaware.labels" $ | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ quote $role }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ quote $.Release.Namespace }}}
+{{- end }}
+{{- if $daemon }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+{{ include "loadaware.metadata" (list . "" dict) }}
+rules:
+  # `create` cannot be limited to a name.
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [{{ $name }}], verbs: [get, patch]}
+  {{- if eq .Values.mode "scheduler" }}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [{{ $name }}-scheduler], verbs: [get, update]}
+  {{- end }}
+  {{- if $features.nodeScores }}
+  - {apiGroups: [serverless.pingcap.com], resources: [nodescores], verbs: [list, watch, create]}
+  - {apiGroups: [serverless.pingcap.com], resources: [nodescores/status], verbs: [update]}
+  {{- end }}
+  {{- $ledger := ($config.eviction).ledgerName | default "loadaware-evictions" | quote }}
+  {{- if ne $eviction "off" }}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [{{ $ledger }}], verbs: [get, list, watch]}
+  {{- end }}
+  {{- if eq $eviction "enforce" }}
+  - {apiGroups: [""], resources: [configmaps], verbs: [create]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [{{ $ledger }}], verbs: [update]}
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+{{ include "loadaware.metadata" (list . "" dict) }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ quote .Release.Namespace }}}
+{{- end }}

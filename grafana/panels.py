@@ -1,0 +1,131 @@
+"""The kinds of panel and variable that the dashboards are made of."""
+
+from string import ascii_uppercase
+
+from grafana_foundation_sdk.builders import common, dashboard, heatmap, prometheus, stat, table, timeseries
+from grafana_foundation_sdk.models import common as common_model
+from grafana_foundation_sdk.models import dashboard as model
+from grafana_foundation_sdk.models import heatmap as heatmap_model
+from grafana_foundation_sdk.models.prometheus import PromQueryFormat
+
+SOURCE = model.DataSourceRef(type_val="prometheus", uid="${datasource}")
+NODE_LINK = "/d/loadaware-node?${datasource:queryparam}&${job:queryparam}&${pool:queryparam}&${__url_time_range}"
+
+
+def board(uid, title, description, variables, rows):
+    """`rows` maps each row's title to its panels."""
+    links = dashboard.DashboardLink("loadaware").type(model.DashboardLinkType.DASHBOARDS).tags(["loadaware"])
+    built = (
+        dashboard.Dashboard(f"loadaware / {title}")
+        .uid(f"loadaware-{uid}")
+        .description(description)
+        .tags(["loadaware"])
+        .time("now-3h", "now")
+        .refresh("1m")
+        .tooltip(model.DashboardCursorSync.CROSSHAIR)
+        .link(links.include_vars(True).keep_time(True))
+        .with_variable(dashboard.DatasourceVariable("datasource").label("Data source").type("prometheus"))
+        .with_variable(variable("job", "loadaware_build_info"))
+    )
+    for each in variables:
+        built.with_variable(each)
+    for row, panels in rows.items():
+        built.with_row(dashboard.Row(row))
+        for panel in panels:
+            built.with_panel(panel)
+    result = built.build()
+    for number, panel in enumerate(result.panels, start=1):
+        panel.id_val = number
+    return result
+
+
+def variable(label, series):
+    return (
+        dashboard.QueryVariable(label)
+        .label(label.capitalize())
+        .datasource(SOURCE)
+        .query(f"label_values({series}, {label})")
+        .refresh(model.VariableRefresh.ON_TIME_RANGE_CHANGED)
+        .sort(model.VariableSort.ALPHABETICAL_ASC)
+    )
+
+
+def _panel(panel, title, description, unit, queries, width, height):
+    panel.title(title).description(description).unit(unit).datasource(SOURCE).span(width).height(height)
+    for name, query in zip(ascii_uppercase, queries, strict=False):
+        panel.with_target(query.ref_id(name).datasource(SOURCE))
+    return panel
+
+
+def _query(expression):
+    return prometheus.Dataquery().expr(expression)
+
+
+def _thresholds(base, **colours):
+    steps = [model.Threshold(value=value, color=colour) for colour, value in colours.items()]
+    return dashboard.ThresholdsConfig().mode(model.ThresholdsMode.ABSOLUTE).steps([model.Threshold(None, base), *steps])
+
+
+def number(title, description, unit, expression, *, width=4, base="text", **colours):
+    """One figure. `colours` gives the value at which each starts, as in `red=1`."""
+    panel = _panel(stat.Panel(), title, description, unit, [_query(expression).instant()], width, 4)
+    return (
+        panel.graph_mode(common_model.BigValueGraphMode.NONE)
+        .reduce_options(common.ReduceDataOptions().calcs(["lastNotNull"]))
+        .thresholds(_thresholds(base, **colours))
+    )
+
+
+def lines(title, description, unit, queries, *, width=12, stacked=False, minimum=0):
+    """`queries` maps each legend to its expression."""
+    targets = [_query(expression).range().legend_format(legend) for legend, expression in queries.items()]
+    legend = (
+        common.VizLegendOptions()
+        .show_legend(True)
+        .display_mode(common_model.LegendDisplayMode.LIST)
+        .placement(common_model.LegendPlacement.BOTTOM)
+    )
+    tooltip = common.VizTooltipOptions().mode(common_model.TooltipDisplayMode.MULTI)
+    panel = _panel(timeseries.Panel(), title, description, unit, targets, width, 8)
+    panel.legend(legend).tooltip(tooltip.sort(common_model.SortOrder.DESCENDING)).axis_soft_min(minimum)
+    if stacked:
+        panel.fill_opacity(40).stacking(common.StackingConfig().mode(common_model.StackingMode.NORMAL))
+    return panel
+
+
+def heat_map(title, description, per_node, *, top, width=12):
+    """Counts of nodes in ten bands of `per_node`. Prometheus does the counting, so 5,000 nodes are still ten series."""
+    band = f"clamp(floor(({per_node}) * {10 / top:g}), 0, 9) * 10"
+    colours = heatmap.HeatmapColorOptions().mode(heatmap_model.HeatmapColorMode.SCHEME).scheme("Oranges")
+    colours.steps(64).exponent(0.5).fill("dark-orange")
+    # count_values gives bands in no order, and none for a band without nodes, so each band is a query of its own.
+    queries = [
+        _query(f"count(({band}) == {low}) or vector(0)").range().legend_format(str(low)) for low in range(0, 100, 10)
+    ]
+    return (
+        _panel(heatmap.Panel(), title, description, "short", queries, width, 8)
+        .calculate(False)
+        .rows_frame(heatmap.RowsHeatmapOptions().layout(common_model.HeatmapCellLayout.GE).value("Nodes"))
+        .y_axis(
+            heatmap.YAxisConfig()
+            .unit("percent" if top == 1 else "none")
+            .axis_placement(common_model.AxisPlacement.LEFT)
+        )
+        .color(colours)
+        .scale_distribution(common.ScaleDistributionConfig().type(common_model.ScaleDistribution.LINEAR))
+        .show_tooltip()
+        .show_legend()
+    )
+
+
+def node_table(title, description, unit, expression, *, width=8, empty="No data"):
+    """One row for each series, highest first, with a link to the node's dashboard."""
+    query = _query(expression).instant().format(PromQueryFormat.TABLE)
+    link = {"title": "This node", "url": NODE_LINK + "&var-node=${__value.raw}"}
+    return (
+        _panel(table.Panel(), title, description, unit, [query], width, 9)
+        .no_value(empty)
+        .with_transformation(model.DataTransformerConfig(id_val="organize", options={"excludeByName": {"Time": True}}))
+        .sort_by([common.TableSortByFieldState().display_name("Value").desc(True)])
+        .override_by_name("node", [model.DynamicConfigValue(id_val="links", value=[link])])
+    )

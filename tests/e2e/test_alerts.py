@@ -1,0 +1,110 @@
+"""Runs the rules, as the chart renders them, on made-up series in promtool."""
+
+import re
+import subprocess
+
+import pytest
+import yaml
+
+from tests.support.chart import render
+from tests.support.process import ROOT
+from tests.support.programs import program
+
+HOUR = 60
+NOW = f"0+60x{HOUR}"
+
+
+def steady(value):
+    return f"{value}+0x{HOUR}"
+
+
+def latencies(fast, slow):
+    name = 'loadaware_extender_duration_seconds_bucket{verb="prioritize",le="%s"}'
+    return {name % "0.1": f"0+{fast}x{HOUR}"} | {name % le: f"0+{fast + slow}x{HOUR}" for le in ("1.0", "+Inf")}
+
+
+def states(fresh, stale):
+    return {'loadaware_nodes{state="fresh"}': steady(fresh), 'loadaware_nodes{state="stale"}': steady(stale)}
+
+
+def replicas(name, *values):
+    return {f'{name}{{instance="{number}"}}': each for number, each in enumerate(values)}
+
+
+# For each alert: an hour of samples at whose end it fires, and the nearest healthy hour, in which it never may.
+CASES = {
+    "LoadawareAbsent": (replicas("up", steady(0), "1+0x40 stale"), replicas("up", steady(0), "1+0x30 0 0 0 1+0x30")),
+    "LoadawareSourceDown": (
+        replicas("loadaware_poll_last_success_timestamp_seconds", steady(0), "0+60x40 2400+0x20"),
+        replicas("loadaware_poll_last_success_timestamp_seconds", steady(0), NOW),
+    ),
+    "LoadawareMetricsStale": (states(fresh=89, stale=11), states(fresh=91, stale=9)),
+    "LoadawareNodesUnmatched": (
+        replicas("loadaware_unmatched_nodes", steady(1)),
+        replicas("loadaware_unmatched_nodes", "0+0x30 3+0x10 0+0x20"),
+    ),
+    "LoadawareNodeScoreNotWritten": (
+        replicas("loadaware_nodescore_last_success_timestamp_seconds", steady(0), steady(0)),
+        replicas("loadaware_nodescore_last_success_timestamp_seconds", "0+60x29 1740+0x30", "0+0x30 1860+60x30"),
+    ),
+    "LoadawareEveryCandidateHot": (
+        replicas("loadaware_all_candidates_hot_total", "0+0x55 1+0x5"),
+        replicas("loadaware_all_candidates_hot_total", "7+0x30 0+0x30"),
+    ),
+    "LoadawarePodsRefused": (
+        replicas("loadaware_pods_refused_total", f"0+1x{HOUR}"),
+        replicas("loadaware_pods_refused_total", "0+0x20 5+5x5 30+0x35"),
+    ),
+    "LoadawareExtenderSlow": (latencies(fast=950, slow=50), latencies(fast=995, slow=5)),
+    "LoadawareEvictionStuck": (
+        replicas("loadaware_eviction_stuck", steady(0), steady(1)),
+        replicas("loadaware_eviction_stuck", steady(0), "0+0x30 1+0x20 0+0x10"),
+    ),
+    "LoadawareReloadFailed": (
+        replicas("loadaware_config_last_reload_successful", steady(1), "1+0x50 0+0x10"),
+        replicas("loadaware_config_last_reload_successful", steady(1), "1+0x30 0 0 1+0x30"),
+    ),
+    "LoadawareWatchDown": (
+        replicas("loadaware_watch_up", steady(1), "1+0x40 0+0x20"),
+        replicas("loadaware_watch_up", steady(1), "1+0x30 0+0x5 1+0x25"),
+    ),
+}
+
+
+@pytest.fixture(scope="module")
+def rules():
+    values = {"alerts": {"enabled": True, "runbookUrl": "https://wiki.example/runbook"}}
+    return render(values, release="prod", namespace="ops")["PrometheusRule", "prod-loadaware"]["spec"]
+
+
+def test_every_alert_has_a_case_and_a_runbook_entry(rules):
+    links = {rule["alert"]: rule["annotations"]["runbook_url"] for rule in rules["groups"][0]["rules"]}
+    assert links == {alert: f"https://wiki.example/runbook#{alert.lower()}" for alert in CASES}
+    assert re.findall(r"^## (Loadaware\w+)", (ROOT / "docs" / "runbook.md").read_text(), re.MULTILINE) == list(links)
+
+
+@pytest.mark.parametrize("alert", CASES)
+def test_an_alert_fires_on_its_fault_and_is_quiet_otherwise(alert, rules, tmp_path):
+    def scraped(series, namespace="ops"):
+        labels = f'{{job="prod-loadaware",namespace="{namespace}",'
+        return [{"series": name.replace("{", labels), "values": values} for name, values in series.items()]
+
+    def expect(expression, *values):
+        return [{"expr": expression, "eval_time": "1h", "exp_samples": [{"value": value} for value in values]}]
+
+    fault, health = CASES[alert]
+    firing = f'ALERTS{{alertname="{alert}",alertstate="firing"}}'
+    # Another release's series, in the opposite state, must change nothing.
+    tests = [
+        {"input_series": scraped(fault) + scraped(health, "other"), "promql_expr_test": expect(f"count({firing})", 1)},
+        {
+            "input_series": scraped(health) + scraped(fault, "other"),
+            "promql_expr_test": expect(f"count(count_over_time({firing}[1h]))"),
+        },
+    ]
+    (tmp_path / "rules.yaml").write_text(yaml.safe_dump(rules))
+    suite = {"rule_files": ["rules.yaml"], "tests": [{"interval": "1m", **test} for test in tests]}
+    (tmp_path / "tests.yaml").write_text(yaml.safe_dump(suite))
+    command = [program("promtool"), "test", "rules", "tests.yaml"]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr

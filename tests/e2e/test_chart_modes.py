@@ -1,0 +1,165 @@
+"""Installs each mode with Helm, then runs its pod under the chart's own service account."""
+
+import pytest
+import requests
+import trustme
+import yaml
+from kubernetes.aio.config import incluster_config
+
+from tests.support.chart import CHART, LocalPod, helm
+from tests.support.daemon import run_loadaware, with_patience
+from tests.support.objects import node, pod
+from tests.support.waiting import wait_for
+from watcher.kubernetes import KubeApi
+
+NAMESPACE = "loadaware"
+
+
+@pytest.fixture
+def install(control_plane, prometheus, exporter, tmp_path):
+    # The stock scheduler prefers `busy`, whose pods ask for nothing; by load, `idle` is the better node.
+    tenant = pod("tenant", cpu="4", memory="16Gi", node="idle", running_since=1)
+    control_plane.create_all([node("busy"), node("idle"), tenant])
+    exporter.set("busy", cpu=0.7, mem=0.7)
+    exporter.set("idle", cpu=0.1, mem=0.1)
+    control_plane.create_namespace(NAMESPACE, {"pod-security.kubernetes.io/enforce": "restricted"})
+
+    def install(values, *, run=True):
+        if run:
+            values = {"source": {"prometheus": prometheus.url}, "extraArgs": ["--poll-interval=0.5s"]} | values
+        helm("lint", "--strict", CHART, values=values)
+        cluster = [f"--kubeconfig={control_plane.kubeconfig}", f"--namespace={NAMESPACE}"]
+        helm("install", "loadaware", CHART, *cluster, values=values)
+        deployment = control_plane.get("Deployment", "loadaware", NAMESPACE)
+        # The namespace admits a pod only if it meets the restricted Pod Security Standard.
+        pods = control_plane.path("Pod", namespace=NAMESPACE)
+        replica = {"metadata": {"name": "replica"}, "spec": deployment["spec"]["template"]["spec"]}
+        control_plane.request("POST", pods, replica, dryRun="All")
+        return LocalPod(control_plane, deployment, tmp_path / "pod") if run else None
+
+    return install
+
+
+def wait_for_scores(control_plane):
+    def written():
+        status = (control_plane.get("NodeScore", "default", NAMESPACE) or {}).get("status", {})
+        return status.get("resourceNodeScore") == {"busy": 30, "idle": 90}
+
+    wait_for(written)
+
+
+def assert_never_refused(replica):
+    for process in filter(None, [replica.daemon, replica.scheduler]):
+        assert "is forbidden" not in process.log()
+
+
+def secret(name, files):
+    return {
+        "apiVersion": "v1",
+        "kind": "Secret",
+        "metadata": {"name": name, "namespace": NAMESPACE},
+        "stringData": files,
+    }
+
+
+def any_schema_crd(group, kind, plural):
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": f"{plural}.{group}"},
+        "spec": {
+            "group": group,
+            "scope": "Namespaced",
+            "names": {"kind": kind, "plural": plural},
+            "versions": [{"name": "v1", "served": True, "storage": True, "schema": schema}],
+        },
+    }
+
+
+def test_it_installs_with_no_values_on_a_bare_cluster(install, control_plane):
+    control_plane.delete_crd()
+    install({}, run=False)
+    assert control_plane.list("NodeScore") == []
+    assert control_plane.get("PodDisruptionBudget", "loadaware", NAMESPACE)
+
+
+def test_the_second_scheduler_places_the_pods_that_opt_in(install, control_plane):
+    replica = install({})
+    wait_for_scores(control_plane)
+    control_plane.create_all([pod("left-alone"), pod("opted-in", scheduler="loadaware")])
+    assert control_plane.wait_until_bound(2) == {"tenant": "idle", "opted-in": "idle"}
+    leases = {lease["metadata"]["name"] for lease in control_plane.list("Lease", NAMESPACE)}
+    assert leases == {"loadaware", "loadaware-scheduler"}
+    assert control_plane.get("Lease", "kube-scheduler", "kube-system") is None
+    assert_never_refused(replica)
+
+
+def test_your_own_scheduler_calls_the_extender_over_mutual_tls(install, control_plane, tmp_path):
+    authority = trustme.CA()
+    server, client = authority.issue_cert("127.0.0.1"), authority.issue_cert("kube-scheduler")
+    files = {"ca.crt": authority.cert_pem, "tls.crt": server.cert_chain_pems[0], "tls.key": server.private_key_pem}
+    control_plane.create(secret("tls", {name: pem.bytes().decode() for name, pem in files.items()}))
+    ca_file, client_file = tmp_path / "ca.pem", tmp_path / "client.pem"
+    authority.cert_pem.write_to_path(ca_file)
+    client.private_key_and_cert_chain_pem.write_to_path(client_file)
+
+    replica = install({"mode": "extender", "extender": {"tlsSecretName": "tls"}})
+    url = f"https://{replica.extender_address}"
+    tls = ["--ca-file", ca_file, "--cert-file", client_file, "--key-file", client_file]
+    configuration = yaml.safe_load(run_loadaware("scheduler-config", "--url", url, *tls).stdout)
+    control_plane.start_scheduler(with_patience(configuration))
+    wait_for_scores(control_plane)
+    control_plane.create(pod("web"))
+    assert control_plane.wait_until_bound(2)["web"] == "idle"
+    with pytest.raises(requests.ConnectionError):
+        requests.post(f"{url}/extender/prioritize", json={}, verify=ca_file, timeout=60)
+    assert_never_refused(replica)
+
+
+def test_scores_only_with_all_monitoring_and_the_plugins_that_watch(install, control_plane):
+    for kind in ("ServiceMonitor", "PrometheusRule"):
+        control_plane.install_crd(any_schema_crd("monitoring.coreos.com", kind, f"{kind.lower()}s"))
+    everything = {key: {"enabled": True} for key in ("serviceMonitor", "alerts", "networkPolicy")}
+    readers = ["Coscheduling", "NodeResourceTopologyMatch", "PreemptionToleration", "WorkloadPolicy"]
+    config = {"profiles": [{"plugins": {"multiPoint": {"enabled": [{"name": name} for name in readers]}}}]}
+    replica = install({"mode": "scores", "config": config} | everything)
+    wait_for_scores(control_plane)
+    assert all(
+        control_plane.get(kind, "loadaware", NAMESPACE)
+        for kind in ("ServiceMonitor", "PrometheusRule", "NetworkPolicy")
+    )
+    assert replica.scheduler is None
+    assert_never_refused(replica)
+
+
+def test_watcher_only(install, control_plane, prometheus):
+    control_plane.create(secret("access", {"token": "unchecked"}))
+    source = {"prometheus": prometheus.url, "secretName": "access", "tokenKey": "token"}
+    replica = install({"mode": "watcher", "source": source})
+
+    def nodes():
+        reply = requests.get(f"{replica.url}/watcher", timeout=60)
+        return reply.ok and set(reply.json()["data"]["NodeMetricsMap"]) == {"busy", "idle"}
+
+    wait_for(nodes)
+    assert control_plane.list("NodeScore") == []
+    assert_never_refused(replica)
+
+
+async def test_in_a_pod_the_mounted_token_is_used(control_plane, tmp_path, monkeypatch):
+    """The one part of a pod's surroundings that `LocalPod` replaces."""
+    kubeconfig = yaml.safe_load(control_plane.kubeconfig_for("mounted").read_text())
+    (tmp_path / "token").write_text(kubeconfig["users"][0]["user"]["token"])
+    (tmp_path / "namespace").write_text("default")
+    monkeypatch.setattr("watcher.kubernetes.SERVICE_ACCOUNT", tmp_path)
+    monkeypatch.setattr(incluster_config, "SERVICE_TOKEN_FILENAME", str(tmp_path / "token"))
+    monkeypatch.setattr(incluster_config, "SERVICE_CERT_FILENAME", str(control_plane.ca_file))
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+    monkeypatch.setenv("KUBERNETES_SERVICE_PORT", control_plane.url.rpartition(":")[2])
+    kube = await KubeApi.connect(None)
+    try:
+        who = await kube.request("POST", "/apis/authentication.k8s.io/v1/selfsubjectreviews", body={})
+    finally:
+        await kube.close()
+    assert b"system:serviceaccount:default:mounted" in who

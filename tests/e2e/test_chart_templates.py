@@ -1,0 +1,170 @@
+"""What the chart renders for given values."""
+
+import json
+import subprocess
+import tarfile
+from importlib.metadata import version
+
+import pytest
+import yaml
+
+from loadaware.config.loader import config_from
+from loadaware.scoring.plugin import Plugin
+from loadaware.scoring.registry import plugin_class, plugin_names
+from tests.support.chart import CHART, HelmError, helm, render
+from tests.support.process import ROOT
+from tests.support.programs import program
+
+PROMETHEUS = {"source": {"prometheus": "http://prometheus.monitoring:9090"}}
+QUIET = PROMETHEUS | {"mode": "extender", "extender": {"tlsSecretName": "tls"}, "eviction": "off"}
+
+
+def rights(values):
+    roles = [each for (kind, _), each in render(values).items() if kind in ("Role", "ClusterRole")]
+    rules = [rule for role in roles for rule in role["rules"]]
+    return {f"{verb} {resource}" for rule in rules for verb in rule["verbs"] for resource in rule["resources"]}
+
+
+def containers(values, *flags):
+    spec = render(values, *flags)["Deployment", "loadaware"]["spec"]["template"]["spec"]
+    return {each["name"]: each for each in spec.get("initContainers", []) + spec["containers"]}
+
+
+def trimaran(scheduler_name="trimaran", **args):
+    profile = {
+        "schedulerName": scheduler_name,
+        "plugins": {"score": {"enabled": [{"name": "TargetLoadPacking"}]}},
+        "pluginConfig": [{"name": "TargetLoadPacking", "args": args}],
+    }
+    return {"apiVersion": "kubescheduler.config.k8s.io/v1", "kind": "KubeSchedulerConfiguration", "profiles": [profile]}
+
+
+def enabling(name):
+    return {"config": {"profiles": [{"plugins": {"multiPoint": {"enabled": [{"name": name}]}}}]}}
+
+
+def test_the_packaged_chart_holds_the_crd_the_alerts_and_the_dashboards(tmp_path):
+    subprocess.run([program("helm"), "package", CHART, "--destination", tmp_path], check=True, capture_output=True)
+    with tarfile.open(tmp_path / f"loadaware-{version('loadaware')}.tgz") as package:
+        files = {name: package.extractfile(name).read() for name in package.getnames()}
+    assert files["loadaware/crds/crd.yaml"] == (ROOT / "deploy" / "crd.yaml").read_bytes()
+    assert files["loadaware/files/alerts.yaml"] == (ROOT / "deploy" / "alerts.yaml").read_bytes()
+    assert yaml.safe_load(files["loadaware/Chart.yaml"])["appVersion"] == version("loadaware")
+    assert not [name for name in files if ".py" in name]
+    shipped = render({})["ConfigMap", "loadaware-dashboards"]["data"]
+    dashboards = {f"loadaware-{path.name}": json.loads(path.read_text()) for path in ROOT.glob("grafana/*.json")}
+    assert {name: json.loads(text) for name, text in shipped.items()} == dashboards
+
+
+def test_with_eviction_off_it_writes_only_its_lease_and_node_scores():
+    assert rights(QUIET) == {
+        *(f"{verb} {resource}" for verb in ("list", "watch") for resource in ("nodes", "pods", "nodescores")),
+        *("create nodescores", "update nodescores/status", "create leases", "get leases", "patch leases"),
+    }
+    assert rights(PROMETHEUS | {"mode": "watcher", "eviction": "enforce"}) == {"list nodes"}
+
+
+def test_a_dry_run_gains_only_the_right_to_read():
+    gained = rights(QUIET | {"eviction": "dry-run", "config": {"eviction": {"taint": True}}}) - rights(QUIET)
+    assert {right.split()[0] for right in gained} == {"get", "list", "watch"}
+
+
+@pytest.mark.parametrize(
+    ("values", "right"),
+    [
+        ({"eviction": "enforce"}, "create pods/eviction"),
+        ({"eviction": "enforce", "config": {"eviction": {"taint": True}}}, "patch nodes"),
+        ({"config": {"profiles": [{"pluginConfig": [{"name": "Overload", "args": {"strict": True}}]}]}}, "patch pods"),
+        (enabling("Coscheduling"), "create pods/binding"),
+        (
+            {"rbac": {"extraRules": [{"apiGroups": [""], "resources": ["services"], "verbs": ["list"]}]}},
+            "list services",
+        ),
+    ],
+)
+def test_a_right_comes_with_its_feature(values, right):
+    assert right in rights(QUIET | values) - rights(QUIET)
+
+
+@pytest.mark.parametrize(
+    ("values", "needed"),
+    [
+        ({}, True),
+        ({"config": trimaran(metricProvider={"type": "KubernetesMetricsServer"})}, True),
+        (PROMETHEUS, False),
+        ({"config": {"metricProvider": {"type": "Datadog"}}}, False),
+        ({"config": trimaran(watcherAddress="http://watcher:2020")}, False),
+    ],
+)
+def test_metrics_servers_nodes_are_readable_only_if_it_is_the_source(values, needed):
+    rules = render(values)["ClusterRole", "loadaware:loadaware"]["rules"]
+    assert any((rule["apiGroups"], rule["resources"]) == (["metrics.k8s.io"], ["nodes"]) for rule in rules) == needed
+
+
+def test_every_plugin_that_can_leave_a_pod_pending_may_wake_it():
+    plugins = {name: plugin_class(name) for name in plugin_names()}
+    strict = {
+        name
+        for name, plugin in plugins.items()
+        if plugin.implements("pre_filter") or (plugin.implements("filter") and plugin.strict is Plugin.strict)
+    }
+    assert "WorkloadPolicy" in strict
+    assert {name for name in strict if "patch pods" not in rights(QUIET | enabling(name))} == set()
+    assert "patch pods" not in rights(QUIET | enabling("WorkloadPolicy") | {"shadow": True})
+
+
+def test_metrics_servers_pods_are_readable_only_for_history_or_eviction():
+    def readable(values):
+        rules = render(QUIET | values)["ClusterRole", "loadaware:loadaware"]["rules"]
+        return any(rule["apiGroups"] == ["metrics.k8s.io"] for rule in rules)
+
+    no_history = {"config": {"history": {"enabled": False}}}
+    cases = [{}, no_history | {"eviction": "dry-run"}, no_history, {"config": trimaran()}]
+    assert [readable(values) for values in cases] == [True, True, False, False]
+
+
+def test_a_token_stays_in_its_secret():
+    source = {"source": PROMETHEUS["source"] | {"secretName": "access", "tokenKey": "bearer"}}
+    text = render(source)["ConfigMap", "loadaware-config"]["data"]["config.yaml"]
+    assert str(config_from(yaml.safe_load(text)).settings.metric_provider.token_file) == "/etc/loadaware/source/bearer"
+    variable = containers(source | {"config": trimaran()})["loadaware"]["env"][-1]
+    assert variable == {
+        "name": "METRICS_PROVIDER_TOKEN",
+        "valueFrom": {"secretKeyRef": {"name": "access", "key": "bearer"}},
+    }
+
+
+def test_the_scheduler_has_the_clusters_version_and_the_profiles_name():
+    found = containers({"config": trimaran()}, "--kube-version=v1.31.4-eks-2d5f260")
+    assert found["kube-scheduler"]["image"].endswith("/kube-scheduler:v1.31.4")
+    assert "--scheduler-name=trimaran" in found["scheduler-config"]["args"]
+
+
+def test_a_bare_off_in_yaml_turns_eviction_off():
+    assert "--eviction=off" in containers(yaml.safe_load("eviction: off"))["loadaware"]["args"]
+
+
+def test_without_node_scores_their_rights_and_their_alert_go():
+    values = {"config": {"nodeScore": {"enabled": False}}, "alerts": {"enabled": True}}
+    rendered = json.dumps([each for (kind, _), each in render(values).items() if kind != "ConfigMap"])
+    assert "LoadawareAbsent" in rendered
+    assert "nodescore" not in rendered
+
+
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [
+        ({"mode": "sidecar"}, "mode"),
+        ({"replica": 3}, "replica"),
+        ({"source": {"prometheus": "http://me:secret@prometheus"}}, "prometheus"),
+        ({"mode": "extender"}, "needs extender.tlsSecretName"),
+        ({"source": {"tokenKey": "token"}}, "needs source.secretName"),
+        ({"config": trimaran(metricProvider={"token": "hunter2"})}, "would land in a ConfigMap"),
+        ({"scheduler": {"name": "default-scheduler"}}, "would compete"),
+        ({"config": trimaran("default-scheduler")}, "would compete"),
+        ({"config": trimaran(None)}, "would compete"),
+    ],
+)
+def test_bad_values_are_refused(values, message):
+    with pytest.raises(HelmError, match=message):
+        helm("template", CHART, values=values)

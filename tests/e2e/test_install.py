@@ -1,0 +1,84 @@
+"""Installs outside the checkout, in each way that the docs offer, and runs what was installed."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+
+import pytest
+import uv
+
+from tests.support.daemon import Server
+from tests.support.objects import node
+from tests.support.process import ROOT
+from tests.support.waiting import wait_for
+
+LOCK = ROOT / "requirements" / "runtime.lock"
+
+
+def run(*command, **options):
+    result = subprocess.run(command, capture_output=True, text=True, **options)
+    assert result.returncode == 0, result.stdout + result.stderr
+
+
+def install(requirement, folder):
+    run(uv.find_uv_bin(), "venv", "--python", sys.executable, folder / "venv")
+    run(uv.find_uv_bin(), "pip", "install", "--python", folder / "venv", "--constraints", LOCK, requirement)
+    return folder / "venv" / "bin"
+
+
+def from_a_wheel(folder):
+    run(sys.executable, "-m", "hatchling", "build", "--target", "wheel", "--directory", folder, cwd=ROOT)
+    return install(next(folder.glob("*.whl")), folder)
+
+
+def from_a_git_url(folder):
+    repository = folder / "loadaware.git"
+    git = ["git", f"--git-dir={repository}", f"--work-tree={ROOT}", "-c", "user.name=test", "-c", "user.email="]
+    run("git", "init", "--bare", repository)
+    run(*git, "add", "--all", cwd=ROOT)
+    run(*git, "commit", "--no-gpg-sign", "--message=The work tree", cwd=ROOT)
+    return install(f"git+{repository.as_uri()}", folder)
+
+
+def by_the_dockerfile(folder):
+    """Carries out the build stage's COPY and RUN lines, with `folder` for /opt and for the working directory."""
+    stage = re.split(r"^FROM .*$", (ROOT / "deploy" / "Dockerfile").read_text(), flags=re.MULTILINE)[1]
+    source = folder / "source"
+    source.mkdir()
+    # Compiling every module of scipy and kubernetes would double this test's time.
+    environment = os.environ | {"PATH": f"{sys.prefix}/bin:{os.environ['PATH']}", "PIP_COMPILE": "false"}
+    for instruction, rest in re.findall(r"^(COPY|RUN) (.*)$", stage, flags=re.MULTILINE):
+        if instruction == "RUN":
+            run("sh", "-c", rest.replace("/opt/", f"{folder}/"), cwd=source, env=environment)
+            continue
+        *origins, target = rest.split()
+        for origin in origins:
+            (shutil.copytree if (ROOT / origin).is_dir() else shutil.copy)(ROOT / origin, source / target)
+    shutil.rmtree(source)
+    return folder / "loadaware" / "bin"
+
+
+@pytest.mark.timeout(600)
+@pytest.mark.parametrize("installed", [from_a_wheel, from_a_git_url, by_the_dockerfile])
+def test_demo_and_serve_work_once_installed(installed, tmp_path, control_plane, prometheus, exporter):
+    programs = installed(tmp_path)
+    outside = {"cwd": tmp_path, "env": {"PYTHONPATH": ""}}
+
+    with Server([programs / "loadaware", "demo"], tmp_path, **outside) as demo:
+        demo.wait_until_fresh(1)
+        page = demo.get("/")
+        assert (page.status_code, page.headers["Content-Type"].split(";")[0]) == (200, "text/html")
+
+    control_plane.create(node("n1"))
+    exporter.set("n1", cpu=0.25, mem=0.75)
+    sources = ["--kubeconfig", control_plane.kubeconfig, "--prometheus", prometheus.url, "--poll-interval", "0.5s"]
+    daemon = Server([programs / "loadaware", "serve", *sources], tmp_path, **outside)
+
+    def scores():
+        return (control_plane.get("NodeScore", "default") or {}).get("status", {}).get("resourceNodeScore")
+
+    assert wait_for(scores) == {"n1": 50}
+    assert daemon.stop() == 0
+    run(programs / "load-watcher", "--help", cwd=tmp_path)

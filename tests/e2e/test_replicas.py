@@ -1,0 +1,129 @@
+"""Two daemons that share one Lease."""
+
+import time
+
+import pytest
+
+from tests.support.chart import render
+from tests.support.objects import node, pod
+from tests.support.process import free_port
+from tests.support.waiting import wait_for
+
+LEASE_SECONDS = 6
+
+
+@pytest.fixture
+def start_pair(start_daemon):
+    """Gives the leader, then the follower."""
+
+    def start_one(flags, options):
+        address = f"127.0.0.1:{free_port()}"
+        election = ["--leader-elect", f"--leader-lease-duration={LEASE_SECONDS}s", f"--advertise-address={address}"]
+        return start_daemon(*election, *flags, address=address, **options)
+
+    def start(*flags, **options):
+        pair = [start_one(flags, options) for _ in range(2)]
+        leader = wait_for(lambda: next(filter(leads, pair), None), what="a leader")
+        return leader, *(each for each in pair if each is not leader)
+
+    return start
+
+
+def leads(daemon):
+    return daemon.metric("loadaware_leader") == 1
+
+
+def score(control_plane, name):
+    return (control_plane.get("NodeScore", "default") or {}).get("status", {}).get("resourceNodeScore", {}).get(name)
+
+
+@pytest.fixture
+def two_nodes(control_plane, exporter):
+    for name, use in (("a", 0.2), ("b", 0.6)):
+        control_plane.create(node(name))
+        exporter.set(name, cpu=use, mem=use)
+
+
+def test_when_the_leader_is_killed_the_other_writes(start_pair, two_nodes, control_plane, exporter):
+    leader, follower = start_pair()
+    wait_for(lambda: score(control_plane, "a") == 80)
+    follower.wait_until_fresh(2)
+    assert follower.metric("loadaware_nodescore_writes_total") == 0
+    leader.kill()
+    killed_at = time.monotonic()
+    control_plane.delete("Node", "b")
+    wait_for(lambda: score(control_plane, "b") is None)
+    print(f"the follower wrote {time.monotonic() - killed_at:.1f} s after the kill")
+    assert leads(follower)
+
+
+def test_the_replica_that_the_scheduler_calls_comes_to_lead_and_answers_for_both(start_pair, two_nodes):
+    first, called = start_pair()
+    called.wait_until_fresh(2)
+    question = {"pod": pod("question")}
+
+    def scores(daemon):
+        return {each["name"]: each["score"] for each in daemon.post("/api/v1/explain", question).json()["nodes"]}
+
+    wait_for(lambda: scores(first)["a"] > scores(first)["b"])
+
+    def pick_for_a_big_pod():
+        # Never bound, so only the replica that was asked knows that most of `a` is spoken for.
+        called.post(
+            "/extender/prioritize", {"Pod": pod("big", cpu="5", memory="20Gi"), "NodeNames": ["a"]}
+        ).raise_for_status()
+        return leads(called)
+
+    wait_for(pick_for_a_big_pod, interval=0.5)
+    assert not leads(first)
+    assert (first.metric("loadaware_holds"), called.metric("loadaware_holds")) == (0, 1)
+    wait_for(lambda: pick_for_a_big_pod() and scores(first)["a"] < scores(first)["b"], what="the hold to show on both")
+
+    called.kill()
+    assert scores(first)["a"] > scores(first)["b"], "with the leader gone, the other answers by itself"
+
+
+def test_a_paused_leader_evicts_nothing_when_it_wakes(start_daemon, control_plane, exporter, kubelet):
+    # Under the chart's own roles, which shows that they suffice for eviction and its taint.
+    config = {"eviction": {"taint": True}}
+    chart = render({"mode": "scores", "eviction": "enforce", "config": config}, namespace="default")
+    control_plane.create_all([each for (kind, _), each in chart.items() if "Role" in kind])
+    for name, use in (("hot", 0.95), ("cool-1", 0.1), ("cool-2", 0.1)):
+        control_plane.create(node(name))
+        exporter.set(name, cpu=use, mem=0.2)
+    protected = {"descheduler.alpha.kubernetes.io/prefer-no-eviction": ""}
+    for name in ("web-1", "web-2"):
+        owner = ("ReplicaSet", "web")
+        control_plane.create(pod(name, node="hot", running_since=1, owner=owner, annotations=protected))
+        labels = {"namespace": "default", "pod": name, "container": "app"}
+        exporter.set_series("container_cpu_usage_seconds_total", lambda now: 2 * now, **labels)
+        exporter.set_series("container_memory_working_set_bytes", 2**28, **labels)
+
+    def start(mode):
+        flags = [
+            "--leader-elect",
+            f"--leader-lease-duration={LEASE_SECONDS}s",
+            "--evict-after=1s",
+            f"--eviction={mode}",
+        ]
+        return start_daemon(*flags, config=config, kubeconfig=control_plane.kubeconfig_for("loadaware"))
+
+    paused = start("enforce")
+    wait_for(lambda: leads(paused) and paused.metric("loadaware_eviction_tainted_nodes") == 1)
+    # The successor only rehearses, so the work is still there when the old leader wakes.
+    successor = start("dry-run")
+    paused.freeze()
+    wait_for(lambda: leads(successor))
+    for name in ("web-1", "web-2"):
+        control_plane.patch("Pod", name, {"metadata": {"annotations": None}})
+    paused.thaw()
+    assert not leads(paused)
+    wait_for(lambda: paused.metric("loadaware_eviction_planned_pods") == 1, what="the old leader to see the work")
+    passes = paused.metric("loadaware_eviction_pass_duration_seconds_count")
+    wait_for(lambda: paused.metric("loadaware_eviction_pass_duration_seconds_count") >= passes + 2)
+    assert (paused.metric("loadaware_evictions_total"), len(control_plane.list("Pod"))) == (0, 2)
+
+    assert successor.stop() == 0
+    wait_for(lambda: len(control_plane.list("Pod")) == 1, what="the eviction, once the lease is back")
+    wait_for(lambda: control_plane.list("Event"))
+    assert "is forbidden" not in paused.log()
