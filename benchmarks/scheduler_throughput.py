@@ -18,6 +18,7 @@ from pathlib import Path
 
 import psutil
 
+from benchmarks.manifests import letters, node_name
 from tests.support.control_plane import ControlPlane
 from tests.support.daemon import Daemon
 from tests.support.objects import node, pod
@@ -25,28 +26,28 @@ from tests.support.prometheus import Exporter, Prometheus, samples, series
 from tests.support.waiting import wait_for
 
 WORKLOADS = 30
+REPLICAS = 100
 REVISION = "7d9c6b5f48"
 TARGET = 0.65
 
 
-def node_name(index):
-    return f"ip-10-0-{index >> 8}-{index & 255}.eu-west-1.compute.internal"
-
-
-def replica(index, **fields):
-    owner = f"app{index % WORKLOADS}-{REVISION}"
-    labels = {"app": f"app{index % WORKLOADS}", "pod-template-hash": REVISION}
-    suffix = "".join("bcdfghjklm"[int(digit)] for digit in f"{index:05}")
-    return pod(
-        f"{owner}-{suffix}", "500m", "1Gi", limits={"cpu": "2"}, labels=labels, owner=("ReplicaSet", owner), **fields
-    )
+def replica(index):
+    app = f"app{index // REPLICAS % WORKLOADS}"
+    owner, labels = f"{app}-{REVISION}", {"app": app, "pod-template-hash": REVISION}
+    name = f"{owner}-{letters(index, 5)}"
+    return pod(name, "500m", "1Gi", limits={"cpu": "2"}, labels=labels, owner=("ReplicaSet", owner))
 
 
 def usage_history():
     """A day of one pod of each workload, peaking at different hours."""
     history = {}
     for index in range(WORKLOADS):
-        labels = {"namespace": "default", "pod": replica(index)["metadata"]["name"], "container": "app", "image": "app"}
+        labels = {
+            "namespace": "default",
+            "pod": replica(index * REPLICAS)["metadata"]["name"],
+            "container": "app",
+            "image": "app",
+        }
 
         def cpu_seconds(at, index=index):
             return 0.5 * at + 4000 * math.sin(at / 13751 + index)
@@ -106,7 +107,12 @@ def main():
             queue_pods()
             with Daemon(directory, control_plane, prometheus.url, "--poll-interval", "15s") as daemon:
                 daemon.wait_until_fresh(options.nodes)
-                wait_for(lambda daemon=daemon: daemon.metric("loadaware_history_workloads") >= WORKLOADS, timeout=300)
+                wait_for(
+                    lambda daemon=daemon: daemon.metric("loadaware_history_backfill_ratio") == 1,
+                    timeout=300,
+                    interval=2,
+                )
+                assert daemon.metric("loadaware_history_workloads") == WORKLOADS
                 advised.append(
                     pods_per_second(
                         control_plane, options.pods, partial(daemon.start_scheduler, patient=False), {"daemon": daemon}

@@ -32,7 +32,7 @@ class Reloader(Service):
         self._load = load
         self._problem = ""
         self._seen = self._identity()
-        self._asked = asyncio.Event()
+        self._asked = False
         good = Gauge(
             "loadaware_config_last_reload_successful",
             "0 while the file is bad and an older configuration is in force",
@@ -45,7 +45,7 @@ class Reloader(Service):
             registry=runtime.registry,
         )
         self._loaded_at.set(runtime.clock())
-        asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, self._asked.set)
+        asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, setattr, self, "_asked", True)
 
     def findings(self) -> Iterable[Finding]:
         if self._problem:
@@ -55,9 +55,8 @@ class Reloader(Service):
         while True:
             await asyncio.sleep(_CHECK_INTERVAL)
             identity = self._identity()
-            if self._asked.is_set() or identity != self._seen:
-                self._asked.clear()
-                self._seen = identity
+            if self._asked or identity != self._seen:
+                self._asked, self._seen = False, identity
                 await self._reload()
 
     def _identity(self) -> tuple[int, ...]:

@@ -1,14 +1,14 @@
 """Load that is on its way to a node, or has left it, but that the metrics do not show yet."""
 
 import math
-from dataclasses import dataclass
 from typing import Final, NamedTuple
 
+import msgspec
 import numpy as np
 
 from loadaware.arrays import FloatArray, IntArray
 from loadaware.cluster.load import RESOURCES, SPANS, Load
-from loadaware.cluster.rows import Rows
+from loadaware.cluster.rows import BLANK_ROW, Rows
 
 # After the spans comes the part of an estimate that exceeds the pod's request, for nodes that are scored from requests.
 BEYOND_REQUEST: Final = len(SPANS)
@@ -22,15 +22,12 @@ class Estimate(NamedTuple):
     source: str
 
 
-@dataclass(slots=True)
-class Hold:
+class Hold(msgspec.Struct, gc=False):
+    """Its figures are in arrays, at `slot`, so that all holds can fade in one step."""
+
+    slot: int
     row: int
     estimate: Estimate
-    # When the load began to exist; infinite until the pod's containers run.
-    since: float
-    # By resource and span: the hold in full, and the part of it that counts now.
-    full: FloatArray
-    counted: FloatArray
     # When we picked the node. A kubelet whose clock is behind ours must not make the pod seem older than that.
     decided_at: float = -math.inf
 
@@ -55,6 +52,12 @@ class Holds:
     def __init__(self, rows: Rows, load: Load) -> None:
         self.by_key: dict[str, Hold] = {}
         self.total = rows.column((len(RESOURCES), len(SPANS) + 1))
+        self._slots = Rows()
+        self._row = self._slots.column(dtype=np.intp)
+        self._since = self._slots.column()
+        # By resource and span: the hold in full, and the part of it that counts now.
+        self._full = self._slots.column(self.total.values.shape[1:])
+        self._counted = self._slots.column(self.total.values.shape[1:])
         self._rows = rows
         self._load = load
 
@@ -71,38 +74,57 @@ class Holds:
     ) -> None:
         """A negative estimate stands for load that has left. A hold counts in full until the next `fade`."""
         self.release(key)
-        full = np.empty((len(RESOURCES), len(SPANS) + 1))
+        slot = self._slots.claim(key)
+        self.by_key[key] = Hold(slot, row, estimate)
+        self._row.values[slot], self._since.values[slot] = row, since
+        full = self._full.values[slot]
         full[0], full[1] = estimate.cpu, estimate.memory
         full[0, BEYOND_REQUEST] = max(estimate.cpu - requests[0], 0.0)
         full[1, BEYOND_REQUEST] = max(estimate.memory - requests[1], 0.0)
-        self.by_key[key] = Hold(row, estimate, since, full, full)
+        self._counted.values[slot] = full
         self.total.values[row] += full
         self._rows.touch(row)
+
+    def since(self, hold: Hold) -> float:
+        """When the load began to exist; infinite until the pod's containers run."""
+        return float(self._since.values[hold.slot])
+
+    def counted(self, hold: Hold) -> FloatArray:
+        """By resource and span."""
+        amounts: FloatArray = self._counted.values[hold.slot]
+        return amounts
+
+    def start(self, hold: Hold, since: float) -> None:
+        self._since.values[hold.slot] = min(self.since(hold), max(since, hold.decided_at))
 
     def release(self, key: str) -> None:
         hold = self.by_key.pop(key, None)
         if hold is not None:
-            self.total.values[hold.row] -= hold.counted
+            self.total.values[hold.row] -= self.counted(hold)
+            self._slots.free(hold.slot)
             self._rows.touch(hold.row)
 
     def release_row(self, row: int) -> None:
-        for key in [key for key, hold in self.by_key.items() if hold.row == row]:
-            self.release(key)
+        self._release_slots(np.flatnonzero(self._row.values == row))
 
     def fade(self, now: float) -> None:
         """Count of each hold only what the current snapshot does not show, and drop those that it shows in full."""
-        self.total.values.fill(0.0)
-        if not self.by_key:
-            return
-        holds = list(self.by_key.values())
-        rows = np.array([hold.row for hold in holds])
-        weights = self._weights(rows, np.array([hold.since for hold in holds]), now)
-        counted = np.array([hold.full for hold in holds]) * weights
-        np.add.at(self.total.values, rows, counted)
-        for hold, amounts in zip(holds, counted, strict=True):
-            hold.counted = amounts
-        alive = (weights.max(axis=(1, 2)) > 0).tolist()
-        self.by_key = {key: hold for (key, hold), keep in zip(self.by_key.items(), alive, strict=True) if keep}
+        started = np.flatnonzero((self._row.values != BLANK_ROW) & np.isfinite(self._since.values))
+        if len(started):
+            weights = self._weights(self._row.values[started], self._since.values[started], now)
+            self._counted.values[started] = self._full.values[started] * weights
+            # The longest window is the last to take a pod in.
+            self._release_slots(started[weights[:, :, BEYOND_REQUEST].sum(axis=1) == 0])
+        # Summed anew, so that rounding errors do not pile up.
+        total = self.total.values
+        for resource, span in np.ndindex(total.shape[1:]):
+            total[:, resource, span] = np.bincount(
+                self._row.values, self._counted.values[:, resource, span], len(total)
+            )
+
+    def _release_slots(self, slots: IntArray) -> None:
+        for slot in slots.tolist():
+            self.release(self._slots.names[slot])
 
     def _weights(self, rows: IntArray, since: FloatArray, now: float) -> FloatArray:
         signals = [self._load.signals[name] for name in RESOURCES]

@@ -1,6 +1,6 @@
 """Reuses per-node results between the replicas of a burst.
 
-In a large cluster the scheduler offers each pod a different tenth of the nodes. One pass over all nodes then serves many
+In a large cluster the scheduler offers each pod a different tenth of the nodes. One pass over all nodes serves many
 replicas, and only the few nodes that have gained or lost a pod since need computing again.
 """
 

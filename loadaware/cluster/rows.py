@@ -28,6 +28,8 @@ class Column:
 
 
 class Rows:
+    """Rows by name. Row 0 is never given out."""
+
     def __init__(self) -> None:
         self.index: dict[str, int] = {}
         self.names: list[str] = [""]

@@ -199,7 +199,7 @@ class Cluster:
         if old_row == row:
             self._update(self.pods_on[row][uid], pod, row)
             if hold is not None:
-                hold.since = min(hold.since, max(since, hold.decided_at))
+                self.holds.start(hold, since)
         else:
             if old_row is not None:
                 self._unplace(uid)

@@ -7,7 +7,7 @@ from pydantic import ConfigDict, Field
 
 from loadaware.cluster.records import DEFAULT_SCHEDULER
 from loadaware.config.errors import validate
-from loadaware.config.model import PluginConfig, Plugins, PluginSet, ProfileSettings, Section
+from loadaware.config.model import PluginConfig, Plugins, PluginSet, ProfileSettings, SchedulerName, Section
 from loadaware.config.profiles import Dialect, resolve_profile
 from loadaware.scoring.spec import STOCK_WEIGHTS, ProfileSpec
 
@@ -43,7 +43,7 @@ class _Plugins(Plugins):
 
 
 class _Profile(Section):
-    scheduler_name: str = DEFAULT_SCHEDULER
+    scheduler_name: SchedulerName = DEFAULT_SCHEDULER
     percentage_of_nodes_to_score: int | None = None
     plugins: _Plugins = _Plugins()
     plugin_config: list[PluginConfig] = Field(default_factory=list)

@@ -13,6 +13,8 @@ from loadaware.leadership import LeadershipSettings
 from watcher.settings import Duration, ProviderSettings, Settings
 
 Percentage = Annotated[int, Field(ge=0, le=100)]
+# No pod can carry another name, so a profile with one would be unused in silence.
+SchedulerName = Annotated[str, Field(pattern=r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$", max_length=253)]
 
 
 class Section(Settings):
@@ -60,7 +62,7 @@ class PluginConfig(Section):
 
 
 class ProfileSettings(Section):
-    scheduler_name: str | None = Field(default=None, min_length=1, max_length=253)
+    scheduler_name: SchedulerName | None = None
     plugins: Plugins = Plugins()
     plugin_config: list[PluginConfig] = Field(default_factory=list)
     percentage_of_clusters_to_score: Percentage | None = None

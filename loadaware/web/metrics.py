@@ -1,5 +1,6 @@
 """`/metrics`."""
 
+import asyncio
 from collections.abc import Iterable
 from importlib.metadata import version
 from typing import Final
@@ -67,6 +68,7 @@ class Metrics(Service):
             GaugeMetricFamily(
                 "loadaware_unbound_decisions", "Pods picked for but not bound yet", len(cluster.decided_at)
             ),
+            GaugeMetricFamily("loadaware_tasks", "Tasks on the event loop", len(asyncio.all_tasks())),
             failures,
         ]
 

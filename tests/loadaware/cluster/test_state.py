@@ -147,7 +147,7 @@ def test_after_any_churn_the_sums_are_right_and_at_the_end_nothing_is_left(steps
         counts = cluster.sibling_counts(as_pod(pod("any", **fields)))
         for row in range(len(cluster.rows.names)):
             pods = cluster.pods_on.get(row, {}).values()
-            holds = [hold.counted for hold in cluster.holds.by_key.values() if hold.row == row]
+            holds = [cluster.holds.counted(hold) for hold in cluster.holds.by_key.values() if hold.row == row]
             assert cluster.requested["cpu"].values[row] == sum(each.demand.requests["cpu"] for each in pods)
             assert counts.values[row] == cluster.pod_count.values[row] == len(pods)
             assert np.allclose(cluster.holds.total.values[row], sum(holds), atol=1e-3)

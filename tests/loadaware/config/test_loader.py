@@ -17,6 +17,7 @@ from tests.support.process import ROOT
 from tests.support.world import World
 
 EXAMPLES = sorted((ROOT / "config").glob("*.yaml"))
+RELEASED = sorted((Path(__file__).parent / "released").glob("*.yaml"))
 TRIMARAN = ROOT / "config" / "trimaran.yaml"
 
 

@@ -1,0 +1,88 @@
+"""The round trip for one pod with 500 candidates, beside a fixed reply, and while the daemon does everything else.
+
+    python -m benchmarks.extender_latency [--nodes 5000] [--rounds 7]
+
+Exits with 1 if the median is over 3 times the fixed reply's, or the busy p99 over 5 times the quiet median.
+"""
+
+import argparse
+import itertools
+import statistics
+import sys
+import time
+
+import numpy as np
+
+from benchmarks.large_cluster import Client, large_cluster, prioritize_request, start_module
+from benchmarks.manifests import node_name
+from tests.support.process import Process
+
+CALLS = 300
+BUSY_SECONDS = 45
+# The scheduler has work of its own between two calls.
+BUSY_PAUSE = 0.002
+# How many pods in a row belong to one workload.
+STREAMS = {"bursts of 100 replicas": 100, "each pod of another workload": 1}
+BUSY = {"pollInterval": "2s", "history": {"interval": "10s"}, "nodeScore": {"minInterval": "0.2s"}}
+COUNTERS = {
+    "polls": "loadaware_polls_total",
+    "lists of pods": 'loadaware_watch_lists_total{resource="pods"}',
+    "NodeScore writes": 'loadaware_nodescore_writes_total{result="ok"}',
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--nodes", type=int, default=5000)
+    parser.add_argument("--rounds", type=int, default=7)
+    options = parser.parse_args()
+    names, numbers = [node_name(index) for index in range(options.nodes)], itertools.count(10**6)
+
+    def batch(in_a_row):
+        return [
+            prioritize_request(n, n // in_a_row % (2 * options.nodes), names) for n in itertools.islice(numbers, CALLS)
+        ]
+
+    def median_of(client, requests):
+        return statistics.median(client.call(request)[0] for request in requests)
+
+    missed, quiet = False, {}
+    with large_cluster(options.nodes) as cluster:
+        cluster.wait_for_history()
+        ours = Client(cluster.daemon.address)
+        with start_module("fixed_reply", cluster.directory, ours.call(batch(1)[0])[1].decode()) as yardstick:
+            fixed = Client(yardstick.address)
+            for stream, in_a_row in STREAMS.items():
+                batches = [batch(in_a_row) for _ in range(options.rounds)]
+                rounds = np.array([(median_of(ours, each), median_of(fixed, each)) for each in batches])
+                (quiet[stream], least), ratio = np.median(rounds, axis=0), np.median(rounds[:, 0] / rounds[:, 1])
+                print(
+                    f"{stream}: {quiet[stream] * 1e6:.0f} us, fixed reply {least * 1e6:.0f} us: {ratio:.2f} times (target 3)"
+                )
+                missed |= ratio > 3
+
+    with large_cluster(options.nodes, BUSY) as cluster:
+        cluster.wait_for_history()
+        ours = Client(cluster.daemon.address)
+        scrape = f"import time, urllib.request\nwhile True: urllib.request.urlopen('{cluster.daemon.url}/metrics').read(); time.sleep(2)"
+        for stream, in_a_row in STREAMS.items():
+            before, times = {name: cluster.metric(series) for name, series in COUNTERS.items()}, []
+            with Process("scraper", [sys.executable, "-c", scrape], cluster.directory):
+                until = time.monotonic() + BUSY_SECONDS
+                while time.monotonic() < until:
+                    # Unless a list is under way, this starts another.
+                    cluster.control(("expire", "pods"))
+                    for request in batch(in_a_row):
+                        time.sleep(BUSY_PAUSE)
+                        times.append(ours.call(request)[0])
+            done = ", ".join(f"{cluster.metric(series) - before[name]:.0f} {name}" for name, series in COUNTERS.items())
+            median, p99, worst = np.percentile(times, [50, 99, 100]) * 1e3
+            ratio = p99 / 1e3 / quiet[stream]
+            print(f"{stream}, busy ({done}): median {median:.2f} ms, p99 {p99:.2f} ms, worst {worst:.0f} ms")
+            print(f"  p99 is {ratio:.1f} times the quiet median (target 5)")
+            missed |= ratio > 5
+    return bool(missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

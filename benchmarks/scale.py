@@ -1,0 +1,60 @@
+"""Start-up time, CPU per poll and memory, from 500 nodes and 15,000 pods to ten times that.
+
+    python -m benchmarks.scale
+
+Exits with 1 if any of them grows over 12 times, or memory ever passes 600 MiB, a relist of pods and nodes included.
+"""
+
+import sys
+import time
+
+from benchmarks.large_cluster import large_cluster
+from tests.support.waiting import wait_for
+
+SIZES = (500, 5000)
+POLL_INTERVAL = 2
+POLLS = 10
+
+
+def measure(nodes):
+    with large_cluster(nodes, {"pollInterval": POLL_INTERVAL}) as cluster:
+        started = time.perf_counter()
+        cluster.wait_for_history()
+        backfill = time.perf_counter() - started
+        workloads, pods = cluster.metric("loadaware_history_workloads"), cluster.metric("loadaware_pods")
+        print(
+            f"{nodes} nodes, {pods:.0f} pods, {workloads:.0f} workloads; history read in {backfill:.0f} s", flush=True
+        )
+
+        before = cluster.cpu_seconds()
+        time.sleep(POLLS * POLL_INTERVAL)
+        per_poll, settled = (cluster.cpu_seconds() - before) / POLLS, cluster.resident_mib()
+
+        cluster.control(("expire", "pods"), ("expire", "nodes"))
+        wait_for(lambda: cluster.metric('loadaware_watch_lists_total{resource="pods"}') == 2)
+        # Another expiry is seen only by the watch that follows the list.
+        wait_for(
+            lambda: (
+                cluster.control(("expire", "pods"))
+                or cluster.metric('loadaware_watch_lists_total{resource="pods"}') > 2
+            ),
+            timeout=600,
+            interval=2,
+        )
+        return {
+            "start-up, s": cluster.start_up,
+            "CPU per poll, ms": per_poll * 1000,
+            "memory, MiB": settled,
+            "peak with a relist, MiB": cluster.resident_mib("VmHWM"),
+        }
+
+
+def main():
+    small, large = map(measure, SIZES)
+    for name in small:
+        print(f"{name:26}{small[name]:8.1f}{large[name]:8.1f}{large[name] / small[name]:6.1f} times")
+    return any(large[name] > 12 * small[name] for name in small) or large["peak with a relist, MiB"] > 600
+
+
+if __name__ == "__main__":
+    sys.exit(main())
