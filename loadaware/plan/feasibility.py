@@ -6,15 +6,16 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from loadaware.arrays import IntArray
 from loadaware.cluster import wire
 from loadaware.cluster.matching import admits, selects
 from loadaware.cluster.records import Pod
+from loadaware.cluster.state import Cluster
 from loadaware.cluster.view import Nodes
 from loadaware.plugins import coscheduling_groups, workload_policy
 from loadaware.scoring.placer import Placer
 from loadaware.scoring.profile import Profile
 from loadaware.scoring.stock import HOSTNAME
+from watcher.pacing import paced
 
 _CLOSED: Final = "not ready, cordoned, tainted, or not selected by the pod"
 
@@ -37,17 +38,14 @@ def rejections(placer: Placer, profile: Profile, pod: Pod, nodes: Nodes) -> NDAr
     return reasons
 
 
-def current_replicas(pod: Pod, nodes: Nodes) -> IntArray:
-    """The workload's pods on each node, bound or held."""
-    cluster = nodes.cluster
-    rows = [
-        cluster.row_of[uid]
-        for siblings in cluster.siblings.values()
-        if pod.owner and next(iter(siblings.values())).workload == pod.workload
-        for uid, each in siblings.items()
-        if not each.terminating
-    ]
-    return np.bincount(np.array(rows, np.intp), minlength=len(cluster.rows.names))[nodes.rows]
+async def current_replicas(cluster: Cluster, pod: Pod) -> list[str]:
+    """The node of each of the workload's pods, bound or held."""
+    names: list[str] = []
+    async for key in paced(list(cluster.siblings) if pod.owner else ()):
+        siblings = cluster.siblings.get(key)
+        if siblings and next(iter(siblings.values())).workload == pod.workload:
+            names += (cluster.rows.names[cluster.row_of[uid]] for uid, each in siblings.items() if not each.terminating)
+    return names
 
 
 def one_per_node(pod: Pod) -> bool:

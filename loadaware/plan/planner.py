@@ -17,6 +17,7 @@ from loadaware.scoring.placer import Placer
 from loadaware.scoring.plugin import Division
 from loadaware.scoring.profile import Profile
 from loadaware.scoring.sampling import Sampler
+from watcher.pacing import paced
 
 UNLABELLED: Final = "<none>"
 _NOT_SAMPLED: Final = "not sampled"
@@ -47,11 +48,13 @@ class _Groups:
         return np.array([by_name.get(name, 0) for name in self.names], np.intp)
 
 
-def make_plan(
+async def make_plan(
     placer: Placer, profile: Profile, pod: Pod, asked: PlanRequest, sampler: Sampler, tolerated_percent: int
 ) -> Plan:
-    """Holds nothing."""
+    """Holds nothing. Between the first await and the last, all figures are of one moment."""
+    rows, running_on = placer.cluster.rows, await feasibility.current_replicas(placer.cluster, pod)
     nodes = placer.view(pod, profile)
+    current = np.bincount(rows.find(running_on), minlength=len(rows.names))[nodes.rows]
     groups = _Groups(nodes, asked.by)
     weights = None if asked.weights is None else groups.weights(asked.weights)
     reasons = feasibility.rejections(placer, profile, pod, nodes)
@@ -65,7 +68,7 @@ def make_plan(
         notes.append(f"percentageOfClustersToScore: looked at {sampled.sum()} of {candidates.sum()} candidates")
     chosen = feasible & sampled[groups.of_node]
 
-    current, room, scores = feasibility.current_replicas(pod, nodes), np.zeros(len(nodes)), np.zeros(len(nodes))
+    room, scores = np.zeros(len(nodes)), np.zeros(len(nodes))
     room[chosen] = hooks.predict(profile, placer.context, pod, nodes.subset(chosen))
     unpredicted = np.isnan(room)
     failed = sampled & (groups.sums(unpredicted) == groups.sums(chosen))
@@ -101,9 +104,9 @@ def make_plan(
         round_half_up(mean_score).astype(int)[order],
         *(division.current, division.room, assigned, excess, rejected[order]),
     )
-    rows = list(map(GroupPlan, division.groups, *(column.tolist() for column in columns)))
+    listed = [each async for each in paced(map(GroupPlan, division.groups, *(each.tolist() for each in columns)))]
     estimate = PodEstimate.of(nodes.incoming)
-    return Plan(profile.name, assigner, estimate, asked.replicas, fit, asked.replicas - fit, rows, notes)
+    return Plan(profile.name, assigner, estimate, asked.replicas, fit, asked.replicas - fit, listed, notes)
 
 
 def _check_tolerance(failed: int, candidates: int, percent: int) -> None:

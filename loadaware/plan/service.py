@@ -10,7 +10,7 @@ from loadaware.plan.model import PlanError, PlanRequest
 from loadaware.plan.planner import make_plan
 from loadaware.runtime import Runtime, Service
 from loadaware.scoring.sampling import Sampler
-from loadaware.web.api import MAX_POD_BYTES, Throttle
+from loadaware.web.api import MAX_POD_BYTES, Throttle, encode_in_slices
 from loadaware.web.forward import on_leader
 from loadaware.web.http import bad_request_on_error, json_reply, read_body
 
@@ -41,6 +41,8 @@ class Planner(Service):
                 )
             tolerated = runtime.settings.percentage_of_clusters_to_tolerate
             try:
-                return json_reply(make_plan(placer, profile, pod, asked, self._sampler, tolerated))
+                plan = await make_plan(placer, profile, pod, asked, self._sampler, tolerated)
             except PlanError as error:
                 raise web.HTTPUnprocessableEntity(text=f"{error}\n") from None
+            summary = msgspec.to_builtins(msgspec.structs.replace(plan, groups=[]))
+            return json_reply(summary | {"groups": await encode_in_slices(plan.groups)})

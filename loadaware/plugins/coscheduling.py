@@ -16,6 +16,7 @@ from loadaware.cluster.records import DEFAULT_SCHEDULER, Pod
 from loadaware.cluster.view import Nodes
 from loadaware.plugins.coscheduling_groups import Groups, GroupSpec, group_key
 from loadaware.plugins.extender_binder import BIND_MARKER, LONGEST_PERMIT
+from loadaware.plugins.preemption_retry import retry_preemption
 from loadaware.scoring.plugin import Context, Host, Plugin, Refuse
 from watcher.pacing import paced
 from watcher.settings import Settings
@@ -60,10 +61,12 @@ class Coscheduling(Plugin[Args]):
         super().__init__(args, context)
         self._cluster = context.cluster
         self.groups = Groups(context.cluster)
-        # These three are by group. A parked group had a member refused, and is woken when its obstacle goes.
+        # These four are by group. A parked group had a member refused, and is woken when its obstacle goes.
         self._rounds: dict[str, _Round] = {}
         self._backoff_until: dict[str, float] = {}
         self._parked: set[str] = set()
+        # A node on which we vetoed preemption for a parked group.
+        self._vetoed_on: dict[str, str] = {}
         # UIDs of members that wait for their victims to leave.
         self._preempting: set[str] = set()
         self._warned = False
@@ -91,7 +94,8 @@ class Coscheduling(Plugin[Args]):
 
     def preempt(self, pod: Pod, victims: Mapping[str, list[Pod | None]], now: float) -> Iterable[str]:
         """Nothing is evicted for a group that could not start anyway."""
-        if self._park(pod):
+        if victims and self._park(pod):
+            self._vetoed_on[group_key(pod)] = next(iter(victims))
             return list(victims)
         if group_key(pod):
             self._preempting.add(pod.uid)
@@ -141,6 +145,8 @@ class Coscheduling(Plugin[Args]):
                 self._parked.discard(key)
                 for pod in waiting:
                     host.wake(pod)
+                if (node := self._vetoed_on.pop(key, None)) and waiting:
+                    await retry_preemption(host, waiting[0], node)
 
     def _obstacle(self, key: str, pod: Pod) -> str:
         """Why no member may be given a node now."""

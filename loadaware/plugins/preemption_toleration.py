@@ -13,6 +13,7 @@ from loadaware.cluster import wire
 from loadaware.cluster.mirror import Mirror
 from loadaware.cluster.records import Pod
 from loadaware.cluster.view import Nodes
+from loadaware.plugins.preemption_retry import retry_preemption
 from loadaware.scoring.plugin import Context, Host, Plugin
 from watcher.settings import Settings
 
@@ -20,7 +21,7 @@ _PREFIXES: Final = ("preemption-toleration.scheduling.x-k8s.io/", "preemption-to
 _DECIMAL: Final = re.compile(r"[-+]?[0-9]{1,19}")
 _TICK: Final = 0.25
 # How long a victim is protected for being unknown to us, which a watch that has caught up will mend.
-_UNKNOWN_SECONDS: Final = 3.0
+_UNKNOWN_SECONDS: Final = 5.0
 # The scheduler retries a parked pod after five minutes, and if we veto again we remember it again.
 _REMEMBER_SECONDS: Final = 360.0
 
@@ -50,7 +51,9 @@ class _Policy(NamedTuple):
 class _Vetoed(NamedTuple):
     pod: Pod
     at: float
+    # When the first node comes free, and which.
     until: float
+    node: str
 
 
 class PreemptionToleration(Plugin[Args]):
@@ -71,18 +74,20 @@ class PreemptionToleration(Plugin[Args]):
             tasks.create_task(host.watch("/apis/scheduling.k8s.io/v1/priorityclasses", self.classes))
             while True:
                 await asyncio.sleep(_TICK)
-                self.wake_preemptors(host)
+                await self.wake_preemptors(host)
 
-    def wake_preemptors(self, host: Host) -> None:
+    async def wake_preemptors(self, host: Host) -> None:
         """No event tells the scheduler that a toleration has ended."""
         cluster = self.context.cluster
         now = cluster.clock()
-        for uid, (pod, at, until) in list(self._vetoed.items()):
-            if uid in cluster.row_of or now > at + _REMEMBER_SECONDS:
+        for uid in list(self._vetoed):
+            if (vetoed := self._vetoed.get(uid)) is None:
+                continue
+            if uid in cluster.row_of or now > vetoed.at + _REMEMBER_SECONDS:
                 del self._vetoed[uid]
-            elif now >= until:
+            elif now >= vetoed.until:
                 del self._vetoed[uid]
-                host.wake(pod)
+                await retry_preemption(host, vetoed.pod, vetoed.node)
 
     def placed(self, pod: Pod, row: int) -> None:
         if pod.priority_class:
@@ -101,7 +106,8 @@ class PreemptionToleration(Plugin[Args]):
         }
         vetoed = [node for node, end in ends.items() if now < end]
         if vetoed and len(vetoed) == len(victims):
-            self._vetoed[pod.uid] = _Vetoed(pod, now, min(ends.values()))
+            first = min(ends, key=ends.__getitem__)
+            self._vetoed[pod.uid] = _Vetoed(pod, now, ends[first], first)
         else:
             self._vetoed.pop(pod.uid, None)
         return vetoed
