@@ -14,7 +14,7 @@ from loadaware.cluster.records import Pod
 from loadaware.cluster.view import Nodes
 from loadaware.plugins.arguments import LARGEST_INT64, UpstreamArgs
 from loadaware.plugins.trimaran import TrimaranArgs, mean_and_deviation
-from loadaware.scoring.plugin import Plugin
+from loadaware.scoring.plugin import Context, Plugin
 
 # Samples have about seven digits, so a smaller deviation is rounding. It would also make the fit's parameters explode.
 _STEADY: Final = 1e-6
@@ -62,6 +62,11 @@ class LowRiskOverCommitment(Plugin[Args]):
     arguments = Args
     also_at = ("preScore",)
 
+    def __init__(self, args: Args, context: Context) -> None:
+        super().__init__(args, context)
+        # By resource and row: the four inputs of `_chance_within_requests` as they last were, then its result.
+        self._memos = {resource: context.cluster.rows.column((5,), fill=np.nan) for resource in RESOURCES}
+
     def score(self, pod: Pod, nodes: Nodes) -> FloatArray | None:
         if _asks_for_nothing(pod):
             return None
@@ -85,15 +90,24 @@ class LowRiskOverCommitment(Plugin[Args]):
 
         mean, deviation = mean_and_deviation(nodes, resource, 0.0)
         deviation *= math.sqrt(getattr(self.args.smoothing_window_size, resource))
-        within = _chance_within_requests(
-            mean, deviation, share(sums.requests_before, size), share(sums.limits_before, size)
-        )
+        inputs = np.array([mean, deviation, share(sums.requests_before, size), share(sums.limits_before, size)])
+        within = self._within_requests(nodes, resource, inputs)
         # Without data the mean is the requested share, which by definition would never exceed requests.
         of_load = np.where(nodes.fresh(resource), 1 - within, mean)
 
         weight = getattr(self.args.risk_limit_weights, resource)
         weighted = np.clip(weight * of_limits + (1 - weight) * of_load, 0, 1)
         return Risk(of_limits, of_load, np.where(size > 0, weighted, 1.0))
+
+    def _within_requests(self, nodes: Nodes, resource: str, inputs: FloatArray) -> FloatArray:
+        """The beta function is slow, and between two polls only the nodes that gained or lost a pod change."""
+        memo = self._memos[resource].values
+        changed = (inputs != memo[nodes.rows, :4].T).any(axis=0)
+        if changed.any():
+            memo[nodes.rows[changed], :4] = inputs[:, changed].T
+            memo[nodes.rows[changed], 4] = _chance_within_requests(*inputs[:, changed])
+        within: FloatArray = memo[nodes.rows, 4]
+        return within
 
 
 def totals(pod: Pod, nodes: Nodes, resource: str) -> Totals:

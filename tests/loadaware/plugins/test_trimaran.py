@@ -118,6 +118,15 @@ def test_low_risk_over_commitment(args, cpu, resident, incoming, score):
     assert world.scores(cpu_pod("p", *incoming)) == {"n": score}
 
 
+def test_low_risk_over_commitment_follows_changes_of_load_and_pods():
+    world, incoming = one_node(LOW_RISK, cores=4, cpu=VARYING), cpu_pod("p", 1, 1)
+    assert world.scores(incoming) == {"n": 100}
+    world.set_pod(cpu_pod("resident", 1, 2, node="n", running_since=LONG_AGO))
+    assert world.scores(incoming) == world.scores(incoming) == {"n": 66}
+    world.measure("n", cpu=0.3)
+    assert world.scores(incoming) == {"n": 50}
+
+
 def test_low_risk_over_commitment_takes_the_riskier_resource():
     world, incoming = one_node(LOW_RISK), pod("p", "1", "5Gi", limits={"cpu": "11", "memory": "25Gi"})
     assert world.scores(incoming) == {"n": 63}
