@@ -76,6 +76,7 @@ def test_a_dry_run_gains_only_the_right_to_read():
         ({"eviction": "enforce", "config": {"eviction": {"taint": True}}}, "patch nodes"),
         ({"config": {"profiles": [{"pluginConfig": [{"name": "Overload", "args": {"strict": True}}]}]}}, "patch pods"),
         (enabling("Coscheduling"), "create pods/binding"),
+        (enabling("PreemptionToleration"), "patch pods/status"),
         (
             {"rbac": {"extraRules": [{"apiGroups": [""], "resources": ["services"], "verbs": ["list"]}]}},
             "list services",
@@ -138,6 +139,12 @@ def test_the_scheduler_has_the_clusters_version_and_the_profiles_name():
     found = containers({"config": trimaran()}, "--kube-version=v1.31.4-eks-2d5f260")
     assert found["kube-scheduler"]["image"].endswith("/kube-scheduler:v1.31.4")
     assert "--scheduler-name=trimaran" in found["scheduler-config"]["args"]
+
+
+def test_the_second_scheduler_does_not_inherit_a_kubeconfig_path():
+    config = trimaran() | {"clientConnection": {"kubeconfig": "/etc/kubernetes/scheduler.conf", "qps": 100}}
+    text = render({"config": config})["ConfigMap", "loadaware-config"]["data"]["config.yaml"]
+    assert config_from(yaml.safe_load(text)).stock["clientConnection"] == {"qps": 100}
 
 
 def test_a_bare_off_in_yaml_turns_eviction_off():

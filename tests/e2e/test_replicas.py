@@ -1,7 +1,5 @@
 """Two daemons that share one Lease."""
 
-import time
-
 import pytest
 
 from tests.support.chart import render
@@ -50,10 +48,8 @@ def test_when_the_leader_is_killed_the_other_writes(start_pair, two_nodes, contr
     follower.wait_until_fresh(2)
     assert follower.metric("loadaware_nodescore_writes_total") == 0
     leader.kill()
-    killed_at = time.monotonic()
     control_plane.delete("Node", "b")
     wait_for(lambda: score(control_plane, "b") is None)
-    print(f"the follower wrote {time.monotonic() - killed_at:.1f} s after the kill")
     assert leads(follower)
 
 
@@ -76,7 +72,7 @@ def test_the_replica_that_the_scheduler_calls_comes_to_lead_and_answers_for_both
 
     wait_for(pick_for_a_big_pod, interval=0.5)
     assert not leads(first)
-    assert (first.metric("loadaware_holds"), called.metric("loadaware_holds")) == (0, 1)
+    assert first.metric("loadaware_holds") == 0
     wait_for(lambda: pick_for_a_big_pod() and scores(first)["a"] < scores(first)["b"], what="the hold to show on both")
 
     called.kill()

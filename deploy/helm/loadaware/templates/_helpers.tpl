@@ -48,6 +48,10 @@ securityContext:
 {{- if regexMatch `"(token|appKey|password)":"[^"]` (toJson $config) }}
   {{- fail "config holds a token or password, which would land in a ConfigMap: put it in the Secret that source.secretName names" }}
 {{- end }}
+{{- if and (eq .Values.mode "scheduler") $config.clientConnection }}
+  {{- /* Trimaran's files name a kubeconfig on the control plane's disk. In a pod, the service account serves. */}}
+  {{- $_ := unset $config.clientConnection "kubeconfig" }}
+{{- end }}
 {{- if include "loadaware.ownFormat" . }}
   {{- $_ := merge $config (dict "apiVersion" "loadaware.io/v1alpha1" "kind" "Configuration") }}
   {{- with .Values.source.tokenKey }}

@@ -30,7 +30,11 @@ rules:
   {{- if $features.metricsServer }}
   - {apiGroups: [metrics.k8s.io], resources: [nodes], verbs: [list]}
   {{- end }}
-  {{- if and $acts (or $strict (has "PreemptionToleration" $plugins)) }}
+  {{- if and $acts (or (has "Coscheduling" $plugins) (has "PreemptionToleration" $plugins)) }}
+  # A pod whose preemption was vetoed is woken through its nominatedNodeName.
+  - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
+  {{- end }}
+  {{- if and $acts $strict }}
   # An annotation makes the scheduler try a refused pod again.
   - {apiGroups: [""], resources: [pods], verbs: [patch]}
   {{- end }}
