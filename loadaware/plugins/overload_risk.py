@@ -1,17 +1,122 @@
-"""Scores a node by how much the pod raises its chance of overload."""
+"""Scores a node by how much the pod raises its risk of overload, in CPU or memory, over the coming hours."""
+
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import Final, Literal
 
 import numpy as np
+from pydantic import Field
 
 from loadaware.arrays import FloatArray
+from loadaware.cluster.holds import Estimate
+from loadaware.cluster.load import RESOURCES
+from loadaware.cluster.memo import Memo
 from loadaware.cluster.records import Pod
 from loadaware.cluster.view import Nodes
-from loadaware.scoring.plugin import Plugin
+from loadaware.history.forecast import FUTURES, NOW, REQUEST, VARIANCE, WIDTH, added_variance
+from loadaware.history.ledger import Float32Array
+from loadaware.plugins.overload_risk_model import Outlook, price, scores, steady_prices
+from loadaware.scoring.plugin import Context, Plugin
 from watcher.settings import Settings
-from watcher.snapshot import CPU, MEMORY
+
+# A smaller pod is scored as one of this size, since it would change a node's cost by less than rounding does.
+_SMALLEST_POD: Final = np.array([[*[least] * VARIANCE, 0] for least in (50, 2**26)], np.float32)
+# In pack mode nodes within the budget score from the first up to 100, and the others below the second. The gap is
+# about what the scheduler's own preferences are worth.
+_WITHIN_BUDGET: Final = 40
+_OVER_BUDGET: Final = 20
 
 
-class OverloadRisk(Plugin[Settings]):
+class Args(Settings):
+    mode: Literal["spread", "pack"] = "spread"
+    threshold: float = Field(default=80, ge=10, le=100, description="Percent of allocatable that counts as overload")
+    risk_budget: float = Field(
+        default=0.05, gt=0, lt=1, description="Pack mode fills a node up to this chance of overload"
+    )
+
+
+class OverloadRisk(Plugin[Args]):
+    arguments = Args
     needs_history = True
 
+    def __init__(self, args: Args, context: Context) -> None:
+        super().__init__(args, context)
+        self._threshold = args.threshold / 100
+        self._history = context.history
+        self._history.track_nodes()
+        self._memo = Memo()
+        self._largest: tuple[int, tuple[float, ...]] = (-1, ())
+
+    def estimate(self, pod: Pod) -> Estimate:
+        return self._history.estimate(pod)
+
     def score(self, pod: Pod, nodes: Nodes) -> FloatArray:
-        return 100 * (1 - np.minimum(np.maximum(nodes.projected(CPU, 300), nodes.projected(MEMORY, 300)), 1))
+        key = (self._history.forecast(pod).tobytes(), pod.sibling_key)
+        return self._memo.get(key, nodes, lambda some: self._score(pod, some))
+
+    def describe(self, pod: Pod, nodes: Nodes) -> Iterable[str]:
+        size = _sizes(nodes)
+        before, after = self._outlooks(pod, self._history.forecast(pod), nodes, _scale(size))
+        samples = self._history.samples(pod.workload)
+        basis = f"history of {pod.workload} ({samples:,} samples)" if samples else "requests and limits"
+        figures = (before.chance(self._threshold), after.chance(self._threshold), *after.load[:, :REQUEST].max(1))
+        return [
+            f"chance of overload {was:.1%} -> {will:.1%}, worst case CPU {cpu:.0%} and memory {memory:.0%}, by {basis}"
+            if sized
+            else "the node's size is unknown"
+            for sized, was, will, cpu, memory in zip(size.min(0) > 0, *(each.tolist() for each in figures), strict=True)
+        ]
+
+    def _score(self, pod: Pod, nodes: Nodes) -> FloatArray:
+        size = _sizes(nodes)
+        scale = _scale(size)
+        forecast = np.maximum(self._history.forecast(pod), _SMALLEST_POD)
+        before, after = self._outlooks(pod, forecast, nodes, scale)
+        yardstick = _yardstick(forecast.tobytes(), self._largest_node(), self._threshold)
+        result = scores(price(before, after, forecast, scale, self._threshold), yardstick)
+        if self.args.mode == "pack":
+            fullness = np.clip(after.mean().max(0) / self._threshold, 0, 1)
+            result = np.where(
+                after.chance(self._threshold) <= self.args.risk_budget,
+                _WITHIN_BUDGET + (100 - _WITHIN_BUDGET) * fullness,
+                result * (_OVER_BUDGET / 100),
+            )
+        result[size[0] * size[1] == 0] = 0
+        return result
+
+    def _largest_node(self) -> tuple[float, ...]:
+        cluster = self.context.cluster
+        if self._largest[0] != cluster.node_version:
+            sizes = tuple(float(cluster.allocatable[resource].values.max()) for resource in RESOURCES)
+            self._largest = (cluster.node_version, sizes)
+        return self._largest[1]
+
+    def _outlooks(self, pod: Pod, forecast: Float32Array, nodes: Nodes, scale: Float32Array) -> tuple[Outlook, Outlook]:
+        """Without the pod and with it."""
+        # Nodes go last, because numpy is fastest along the last axis.
+        sums = np.ascontiguousarray(nodes.take(self._history.node_sums).transpose(1, 2, 0))
+        unexplained = np.array([nodes.used(resource) for resource in RESOURCES], np.float32) - sums[:, NOW]
+        if np.count_nonzero(fresh := nodes.fresh()) < len(nodes):
+            # There `used` is only requests, which cannot prove history too high.
+            np.maximum(unexplained, 0, out=unexplained, where=~fresh)
+        load = sums[:, FUTURES] + unexplained[:, None]
+        load *= scale
+        before = Outlook(load, np.maximum(sums[:, VARIANCE:], 0) * scale * scale)
+        siblings = nodes.take(nodes.cluster.sibling_counts(pod))
+        return before, before.plus(forecast, scale, added_variance(siblings))
+
+
+def _sizes(nodes: Nodes) -> Float32Array:
+    return np.array([nodes.allocatable(resource) for resource in RESOURCES], np.float32)
+
+
+def _scale(size: Float32Array) -> Float32Array:
+    """What turns millicores and bytes, by resource, future and node, into shares."""
+    scale: Float32Array = np.reciprocal(np.maximum(size[:, None], 1))
+    return scale
+
+
+@lru_cache(maxsize=1024)
+def _yardstick(forecast: bytes, size: tuple[float, ...], threshold: float) -> FloatArray:
+    scale = _scale(np.array(size, np.float32)[:, None])
+    return steady_prices(np.frombuffer(forecast, np.float32).reshape(-1, WIDTH), scale, threshold)

@@ -1,0 +1,82 @@
+"""The arithmetic of OverloadRisk. All of it is in shares of each node's size."""
+
+from dataclasses import dataclass
+from typing import Final
+
+import numpy as np
+
+from loadaware.arrays import FloatArray
+from loadaware.history.forecast import FUTURES, VARIANCE, WEIGHTS
+from loadaware.history.ledger import Float32Array
+
+# The deviation of a node whose pods are all steady.
+_NOISE: Final = 0.035
+# How much worse a deep overload is than a shallow one: an excess of 1 / _DEPTH costs double.
+_DEPTH: Final = 40
+# Far from the threshold nothing else tells nodes apart, so load itself has a small cost.
+_LEVELLING: Final = 0.03
+
+_STEADY_LOADS: Final = np.linspace(0, 1, 21, dtype=np.float32)
+_STEADY_SCORES: Final = np.array([100, *(99 - 95 * _STEADY_LOADS), 0])
+
+
+@dataclass(frozen=True, slots=True)
+class Outlook:
+    """`load` is by resource, future and node. `variance` is the same in all futures."""
+
+    load: Float32Array
+    variance: Float32Array
+
+    def plus(self, forecast: Float32Array, scale: Float32Array, variance_times: Float32Array | float) -> "Outlook":
+        """With one more pod on every node. `scale` turns the forecast's units into shares."""
+        load = forecast[:, FUTURES, None] * scale
+        load += self.load
+        variance = forecast[:, VARIANCE:, None] * scale * scale
+        variance *= variance_times
+        return Outlook(load, self.variance + variance)
+
+    def mean(self) -> Float32Array:
+        """By resource and node."""
+        mean: Float32Array = WEIGHTS @ self.load
+        return mean
+
+    def cost(self, threshold: float) -> Float32Array:
+        """By node. It rests on Scarf's bound: the most that load of this mean and variance exceeds a threshold by."""
+        gap = self.load - threshold
+        # The bound is (sqrt(gap^2 + variance) + gap) / 2. This is most of a score's time, so it is done in place.
+        doubled = np.square(gap)
+        doubled += self.variance + _NOISE**2
+        np.sqrt(doubled, out=doubled)
+        doubled += gap
+        by_resource = WEIGHTS @ doubled / 2 + _DEPTH / 4 * (WEIGHTS @ np.square(doubled, out=gap))
+        by_resource += _LEVELLING * np.square(np.maximum(self.mean(), 0))
+        total: Float32Array = by_resource[0] + by_resource[1]
+        return total
+
+    def chance(self, threshold: float) -> Float32Array:
+        """By node: the share of time above the threshold in either resource. It is the slope of Scarf's bound."""
+        gap = self.load - threshold
+        cpu, memory = WEIGHTS @ (1 + gap / np.sqrt(gap * gap + self.variance + _NOISE**2)) / 2
+        either: Float32Array = cpu + memory - cpu * memory
+        return either
+
+
+def price(before: Outlook, after: Outlook, forecast: Float32Array, scale: Float32Array, threshold: float) -> FloatArray:
+    """The rise in cost for each share of the node that the pod takes, so that nodes of all sizes fill evenly."""
+    taken = (forecast[:, FUTURES] @ WEIGHTS + np.sqrt(forecast[:, VARIANCE])) @ scale[:, 0]
+    return np.asarray((after.cost(threshold) - before.cost(threshold)) / taken, np.float64)
+
+
+def steady_prices(forecast: Float32Array, scale: Float32Array, threshold: float) -> FloatArray:
+    """The pod's price on a node with steady load, from empty to full: the yardstick for `scores`."""
+    load = np.broadcast_to(_STEADY_LOADS, (len(forecast), len(WEIGHTS), len(_STEADY_LOADS)))
+    scale = np.repeat(scale, len(_STEADY_LOADS), axis=-1)
+    steady = Outlook(load, np.zeros_like(scale))
+    prices = np.maximum.accumulate(price(steady, steady.plus(forecast, scale, 1), forecast, scale, threshold))
+    return np.array([0, *prices, 100 * prices[-1]])
+
+
+def scores(prices: FloatArray, yardstick: FloatArray) -> FloatArray:
+    """About the percentage left free on a steady node where the pod would add the same risk."""
+    result: FloatArray = np.interp(prices, yardstick, _STEADY_SCORES)
+    return result

@@ -1,0 +1,196 @@
+"""History from a real Prometheus, and placement by it with the real scheduler."""
+
+import time
+
+import numpy as np
+import pytest
+
+from loadaware.history.owners import Census
+from loadaware.history.sources import plan_pieces, read_prometheus
+from tests.support import objects
+from tests.support.prometheus import Prometheus, samples, series
+from tests.support.waiting import wait_for
+from tests.support.world import as_pod
+from watcher.providers.prometheus_api import PrometheusClient
+from watcher.settings import ProviderSettings
+
+HOUR, DAY, MIB = 3600, 86400, 2**20
+CPU, MEMORY = "container_cpu_usage_seconds_total", "container_memory_working_set_bytes"
+
+
+def container(pod, cores, seconds, *, end, size=100 * MIB, step=60, **labels):
+    """cAdvisor's two series. `cores` is a number or a function of Unix time."""
+    labels = {"namespace": "default", "pod": pod, "container": "main", "image": "app"} | labels
+    times, rates = np.array(samples(cores, seconds, step, end)).T
+    counter = zip(times.astype(int).tolist(), np.cumsum(rates * step).tolist(), strict=True)
+    return {series(CPU, **labels): list(counter), series(MEMORY, **labels): samples(size, seconds, step, end)}
+
+
+def replica(deployment, suffix, revision="6d4b9c7f8d", **fields):
+    owner = f"{deployment}-{revision}"
+    return objects.pod(
+        f"{owner}-{suffix}", owner=("ReplicaSet", owner), labels={"pod-template-hash": revision}, **fields
+    )
+
+
+def explain(daemon, pod):
+    reply = daemon.post("/api/v1/explain", {"pod": pod})
+    assert reply.status_code == 200, reply.text
+    return reply.json()
+
+
+def test_workloads_that_peak_together_are_kept_apart_and_others_share(
+    control_plane, exporter, prometheus, start_prometheus, start_daemon
+):
+    now = int(time.time())
+
+    def peak_in(hours):
+        return lambda at: 4.0 if (at - now - hours * HOUR) % DAY < 4 * HOUR else 0.2
+
+    history = {}
+    for name, hours in (("shop", 4), ("search", 4), ("backup", 16), ("reports", 16)):
+        # An earlier rollout, of which no pod is left.
+        history |= container(f"{name}-5f7b8d6c9b-x2k4p", peak_in(hours), 2 * DAY, end=now, step=120)
+    source = start_prometheus(history=history)
+
+    # Nothing about the present tells the nodes apart, but for a slight lead that points to the wrong node.
+    control_plane.create_all([objects.node("a"), objects.node("b")])
+    control_plane.create(replica("shop", "bcdfg", node="a", running_since=now - DAY))
+    control_plane.create(replica("backup", "bcdfg", node="b", running_since=now - DAY))
+    source.exporter.set("a", 0.05, 0.1)
+    source.exporter.set("b", 0.10, 0.1)
+    daemon = start_daemon(prometheus_url=source.url)
+    daemon.start_scheduler()
+    daemon.wait_until_fresh(2)
+    wait_for(lambda: daemon.metric("loadaware_history_backfill_ratio") == 1)
+    assert daemon.metric("loadaware_history_workloads") == 4
+
+    assert explain(daemon, replica("stranger", "bcdfg"))["nodes"][0]["name"] == "a"
+    explained = explain(daemon, replica("search", "bcdfg"))
+    assert explained["estimate"] == {"cpuCores": pytest.approx(0.2), "memoryBytes": 100 * MIB, "source": "history"}
+    assert "history of default/Deployment/search" in explained["nodes"][0]["reasons"]["OverloadRisk"]
+
+    control_plane.create(replica("search", "bcdfg"))
+    control_plane.wait_until_bound(3)
+    control_plane.create(replica("reports", "bcdfg"))
+    node_of = {pod.partition("-")[0]: node for pod, node in control_plane.wait_until_bound(4).items()}
+    assert node_of == {"shop": "a", "reports": "a", "backup": "b", "search": "b"}
+
+
+def test_learns_as_pods_run_reports_its_error_and_outlives_prometheus(
+    control_plane, exporter, prometheus, start_daemon
+):
+    control_plane.create(objects.node("a"))
+    exporter.set("a", 0.3, 0.3)
+    pod = replica("web", "bcdfg", cpu="3", node="a", running_since=time.time())
+    control_plane.create(pod)
+    daemon = start_daemon(config={"history": {"interval": "1s", "lookback": "1d"}})
+    assert explain(daemon, replica("web", "hjklm", cpu="3"))["estimate"]["source"] == "requests"
+
+    began, labels = time.time(), {"namespace": "default", "pod": pod["metadata"]["name"], "container": "main"}
+    exporter.set_series(CPU, lambda at: 1.5 * (at - began), **labels)
+    exporter.set_series(MEMORY, 64 * MIB, **labels)
+
+    def learned():
+        estimate = explain(daemon, replica("web", "hjklm"))["estimate"]
+        assert estimate == {"cpuCores": pytest.approx(1.5, rel=0.1), "memoryBytes": 64 * MIB, "source": "history"}
+        error = "loadaware_estimate_error_ratio"
+        assert daemon.metric(error, resource="cpu", source="history") < 0.1
+        assert daemon.metric(error, resource="cpu", source="requests") == pytest.approx(1, rel=0.25)
+        return True
+
+    wait_for(learned)
+    prometheus.kill()
+    wait_for(lambda: daemon.metric("loadaware_history_read_failures_total") >= 2)
+    assert daemon.metric("loadaware_findings", check="history") == 1
+    assert explain(daemon, replica("web", "hjklm"))["estimate"]["source"] == "history"
+    assert daemon.log().count("cannot read pods' use") == 1
+    prometheus.start()
+    wait_for(lambda: daemon.metric("loadaware_findings", check="history") == 0)
+
+
+END = int(time.time()) - 60
+LONG_NAME = "a" * 60
+
+
+@pytest.fixture(scope="module")
+def archive(tmp_path_factory):
+    def owned(pod, kind, name, **labels):
+        key = series("kube_pod_owner", namespace="default", pod=pod, owner_kind=kind, owner_name=name, **labels)
+        return {key: samples(1, HOUR, end=END)}
+
+    def ran(pod, cores, seconds=HOUR, end=END, **more):
+        return container(pod, cores, seconds, end=end, **more)
+
+    parts = [
+        # A rollout in mid-window; a sidecar; the pod's cgroup, its sandbox and a second scrape, none of which count.
+        ran("web-5f7b8d6c9b-x2k4p", 1.0, HOUR // 2, END - HOUR // 2 - 120),
+        ran("web-6d4b9c7f8d-bcdfg", 0.75, HOUR // 2 + 120),
+        ran("web-6d4b9c7f8d-bcdfg", 0.25, HOUR // 2 + 120, container="proxy"),
+        ran("web-6d4b9c7f8d-bcdfg", 1.0, container="", image=""),
+        ran("web-6d4b9c7f8d-bcdfg", 1.0, container="POD"),
+        ran("web-6d4b9c7f8d-bcdfg", 0.75, HOUR // 2 + 120, job="second"),
+        ran("web-migrate-x2k4p", 7.0),
+        ran("db-0", 1.0),
+        ran("db-1", 3.0),
+        ran("agent-zzzzz", 0.1),
+        ran("nightly-29000000-x2k4p", 5.0),
+        ran(f"{LONG_NAME[:58]}x2k4p", 0.3),
+        # Only kube-state-metrics, here scraped twice, can tell whose this is.
+        ran("executor-of-tuesday", 6.0),
+        owned("executor-of-tuesday", "SparkApplication", "etl", owner_is_controller="true"),
+        owned("executor-of-tuesday", "SparkApplication", "etl", owner_is_controller="true", job="second"),
+        ran("api-7c9d8b6f5d-x2k4p", 0.4),
+        owned("api-7c9d8b6f5d-x2k4p", "ReplicaSet", "api-7c9d8b6f5d", owner_is_controller="true"),
+        ran("db-0", 0.5, namespace="team-z", cluster="east"),
+        ran("db-0", 0.6, namespace="team-z", cluster="west"),
+        ran("slow-6d4b9c7f8d-bcdfg", 0.7, step=300, cluster="seldom"),
+    ]
+    history = {key: points for part in parts for key, points in part.items()}
+    with Prometheus(tmp_path_factory.mktemp("archive"), history=history) as prometheus:
+        yield prometheus
+
+
+async def read(archive, pods_in=None, **settings):
+    census = Census()
+    for name, owner in (
+        ("db-0", ("StatefulSet", "db")),
+        ("agent-bcdfg", ("DaemonSet", "agent")),
+        (f"{LONG_NAME[:58]}bcdfg", ("DaemonSet", LONG_NAME)),
+    ):
+        census.add(as_pod(objects.pod(name, owner=owner)))
+    client, found = PrometheusClient(ProviderSettings(address=archive.url, **settings)), {}
+    try:
+        for piece in plan_pieces(pods_in or {}, END - 1, 10, 300):
+            answer = await read_prometheus(client, piece, census)
+            assert not found.keys() & set(answer.workloads)
+            found |= dict(zip(answer.workloads, answer.use[:, 0].T.tolist(), strict=True))
+    finally:
+        await client.close()
+    return found
+
+
+@pytest.mark.parametrize("pods_in", [{}, {"default": 8000, "team-z": 8000}], ids=["whole", "by namespace"])
+async def test_series_are_filed_under_their_workloads_with_or_without_kube_state_metrics(archive, pods_in):
+    found = await read(archive, pods_in)
+    found.pop("default/Deployment/slow", None)
+    millicores = {
+        "default/Deployment/web": 1000,
+        "default/?/web-migrate": 7000,
+        "default/StatefulSet/db": 2000,
+        "default/DaemonSet/agent": 100,
+        "default/CronJob/nightly": 5000,
+        f"default/DaemonSet/{LONG_NAME}": 300,
+        "default/SparkApplication/etl": 6000,
+        "default/Deployment/api": 400,
+        "team-z/?/db": 600,
+    }
+    assert found == {workload: pytest.approx([use] * 10) for workload, use in millicores.items()}
+
+
+async def test_reads_only_the_named_cluster(archive):
+    assert await read(archive, cluster_name="east") == {"team-z/?/db": pytest.approx([500] * 10)}
+
+
+async def test_copes_with_scrapes_five_minutes_apart(archive):
+    assert await read(archive, cluster_name="seldom") == {"default/Deployment/slow": pytest.approx([700] * 10)}
