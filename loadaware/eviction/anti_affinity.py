@@ -1,6 +1,7 @@
 """Required pod anti-affinity, which works both ways: the pod's own terms, and other pods' terms against it."""
 
-from collections.abc import Generator, Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Generator, Iterable, Iterator, Sequence
 
 from loadaware.cluster import wire
 from loadaware.cluster.matching import selects
@@ -30,34 +31,38 @@ def _clashes(first: Pod, second: Pod) -> Iterable[str]:
 
 
 class AntiAffinity:
-    """Lives for one plan. The pods of one owner are taken to have the same terms."""
+    """Lives for one plan, and looks through the cluster's pods only when it is first asked."""
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
-        self._groups: list[tuple[Pod, dict[str, Pod]]] | None = None
-        self._repelling: list[tuple[Pod, dict[str, Pod]]] = []
+        # Pods that are alike in namespace, labels and constraints, so that one test serves them all.
+        self._groups: list[list[Pod]] = []
+        self._repelling: list[list[Pod]] = []
 
     def closed_to(self, pod: Pod, arrivals: Iterable[tuple[Pod, str]]) -> Generator[None, None, set[Domain]]:
         """Where the pod's replacement may not go, once `arrivals` are on their new nodes too."""
-        cluster, terms = self._cluster, _terms(pod)
-        if self._groups is None:
-            self._groups = []
-            for group in list(cluster.siblings.values()):
-                if sample := next(iter(group.values()), None):
-                    self._groups.append((sample, group))
-                    if _terms(sample):
-                        self._repelling.append((sample, group))
-                yield
+        cluster = self._cluster
+        if not self._groups:
+            yield from self._index()
         closed = {domain for other, node in arrivals for domain in self._domains(pod, other, node)}
-        for sample, group in self._groups if terms else self._repelling:
-            reached = any(_reaches(term, pod.namespace, sample.namespace) for term in terms)
-            if reached or any(_clashes(sample, pod)):
-                for other in list(group.values()):
+        for group in self._groups if _terms(pod) else self._repelling:
+            if any(_clashes(pod, group[0])):
+                for other in group:
                     if other.uid != pod.uid and (row := cluster.row_of.get(other.uid)):
                         closed.update(self._domains(pod, other, cluster.rows.names[row]))
                     yield
             yield
         return closed
+
+    def _index(self) -> Iterator[None]:
+        for siblings in list(self._cluster.siblings.values()):
+            alike = defaultdict(list)
+            for pod in siblings.values():
+                # Replicas share these objects.
+                alike[id(pod.labels), id(pod.constraints)].append(pod)
+            self._groups += alike.values()
+            self._repelling += (group for group in alike.values() if _terms(group[0]))
+            yield
 
     def _domains(self, pod: Pod, other: Pod, node_name: str) -> list[Domain]:
         node = self._cluster.nodes.get(node_name)

@@ -46,7 +46,8 @@ class Enforcer:
         return self._runtime.settings.eviction.mode == "enforce" and self._runtime.leadership.holds_lease
 
     async def save(self, store: LedgerStore) -> bool:
-        if not self.may_write() or store.unreadable:
+        """Whether the ledger was written."""
+        if store.unreadable or not store.behind or not self.may_write():
             return False
         try:
             await store.save()

@@ -4,42 +4,24 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
-from datetime import datetime
 from typing import Final
 
-import msgspec
 import numpy as np
 
 from loadaware.cadvisor import CPU_SECONDS, WORKING_SET
-from loadaware.cluster import wire
 from loadaware.cluster.records import Pod
 from loadaware.eviction.usage import Usage
+from loadaware.pod_metrics import pod_use_in
 from watcher.kubernetes import KubeApi, KubeError
 from watcher.pacing import paced
 from watcher.providers import SourceError, promql
 from watcher.providers.prometheus_api import LabelledSeries, PrometheusClient
-from watcher.quantity import parse_quantity
 from watcher.settings import ProviderSettings
 
 # As long as the usual rate behind a node's CPU figure, so that the pods' figures add up to it.
 _RATE_SECONDS: Final = 300
 # The names go into the URL, which proxies cut off at 8 KiB.
 _PODS_PER_QUERY: Final = 60
-_TIMEOUT: Final = 10.0
-
-
-class _ContainerMetrics(wire.Wire):
-    usage: dict[str, str] = msgspec.field(default_factory=dict)
-
-
-class _PodMetrics(wire.Object):
-    timestamp: datetime | None = None
-    containers: list[_ContainerMetrics] | None = None
-
-
-class _List(wire.Wire):
-    items: list[msgspec.Raw] | None = None
 
 
 class PodMeter:
@@ -56,7 +38,7 @@ class PodMeter:
             return found
         try:
             return await self._from_metrics_server(pods, now)
-        except (KubeError, msgspec.DecodeError, UnicodeDecodeError) as error:
+        except KubeError as error:
             first = f"Prometheus has no fresh {CPU_SECONDS} for them, and " if in_prometheus and pods else ""
             raise SourceError(f"{first}metrics-server does not answer: {error}") from None
 
@@ -83,22 +65,10 @@ class PodMeter:
         return found
 
     async def _from_metrics_server(self, pods: Sequence[Pod], now: float) -> dict[str, Usage]:
-        wanted, found = {pod.key for pod in pods}, {}
+        found = {}
         for namespace in sorted({pod.namespace for pod in pods}):
-            path = f"/apis/metrics.k8s.io/v1beta1/namespaces/{namespace}/pods"
-            listed = msgspec.json.decode(await self._kube.request("GET", path, timeout=_TIMEOUT), type=_List)
-            async for raw in paced(listed.items or ()):
-                # One pod that cannot be read has no figure, and stays.
-                with suppress(ValueError, KeyError):
-                    item = msgspec.json.decode(raw, type=_PodMetrics)
-                    key = f"{namespace}/{item.metadata.name}"
-                    fresh = item.timestamp and abs(now - item.timestamp.timestamp()) <= self._stale_after
-                    if key in wanted and fresh and item.containers:
-                        cores, size = (
-                            float(sum(parse_quantity(each.usage[resource]) for each in item.containers))
-                            for resource in ("cpu", "memory")
-                        )
-                        found[key] = Usage(cores * 1000, size)
+            use = await pod_use_in(self._kube, namespace, now, self._stale_after)
+            found |= {pod.key: Usage(*use[pod.name]) for pod in pods if pod.namespace == namespace and pod.name in use}
         return found
 
 

@@ -13,6 +13,7 @@ from loadaware.cluster.load import LATEST, RESOURCES
 from loadaware.cluster.records import Pod
 from loadaware.cluster.view import Nodes
 from loadaware.eviction.ledger import Eviction
+from loadaware.history.store import relief_key
 from loadaware.scoring.plugin import Context, Plugin, Rejection
 from watcher.settings import Settings
 
@@ -85,7 +86,7 @@ class Steering(Plugin[Settings]):
             if each.state != "requested" and (row := cluster.rows.index.get(each.node)):
                 relief = Estimate(-each.cpu, -each.memory, "eviction")
                 since = each.gone_at - offset if each.gone_at else math.inf
-                wanted.add(self._hold(f"relief/{each.uid}", row, relief, since))
+                wanted.add(self._hold(relief_key(each.uid), row, relief, since))
         for key in self._held.keys() - wanted:
             self._release(key)
         # A new hold counts in full, which is too much for one that is rebuilt after a restart.

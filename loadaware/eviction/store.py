@@ -40,6 +40,11 @@ class LedgerStore(Store[_ConfigMap]):
     def full(self) -> bool:
         return len(self._stored) > FULL_BYTES
 
+    @property
+    def behind(self) -> bool:
+        """Whether the ledger in memory has changes that are not stored."""
+        return _text(msgspec.structs.replace(self._evictor.ledger, serial=self._serial)) != self._stored
+
     def known(self) -> Iterable[str]:
         return [self.key(self._metadata)] if self._metadata else []
 
@@ -63,12 +68,9 @@ class LedgerStore(Store[_ConfigMap]):
         self._stored = _text(Ledger(serial=self._serial))
 
     async def save(self) -> None:
-        """Write the ledger if it has changed. Raises KubeError, with status 409 if someone else wrote first."""
+        """Raises KubeError, with status 409 if someone else wrote first."""
         ledger, path = self._evictor.ledger, f"{self.collection}/{self.name}"
-        ledger.serial = self._serial
-        if _text(ledger) == self._stored:
-            return
-        ledger.serial += 1
+        ledger.serial = self._serial + 1
         self._sent = _text(ledger)
         metadata = self._metadata or wire.Metadata(self.name, labels={"app.kubernetes.io/managed-by": "loadaware"})
         body = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {KEY: self._sent}}

@@ -1,0 +1,193 @@
+"""Eviction with the real API server, controller manager, scheduler and Prometheus."""
+
+import json
+import time
+
+import pytest
+
+from tests.support import objects
+from tests.support.daemon import run_loadaware
+from tests.support.eviction import HotCluster, budget, export_usage, planned, report, wait_for_passes, wait_for_stop
+from tests.support.waiting import wait_for
+
+FLAGS = HotCluster.FLAGS
+OURS = {"key": "loadaware.io/hot", "value": "true", "effect": "PreferNoSchedule"}
+THEIRS = {"key": "theirs", "effect": "PreferNoSchedule", "timeAdded": "2024-01-01T00:00:00Z"}
+
+
+@pytest.fixture
+def cluster(control_plane, exporter, prometheus):
+    return HotCluster(control_plane, exporter, prometheus)
+
+
+def reasons_of_events(api):
+    return {(event["involvedObject"]["kind"], event["reason"]) for event in api.list("Event")}
+
+
+def test_a_hot_node_sheds_pods_within_their_budget_until_it_is_cool(
+    cluster, start_daemon, controller_manager, kubelet, exporter
+):
+    api = cluster.api
+    # Packing prefers the source, which is the fullest node, so only the ledger keeps the replacements off it.
+    packing = {
+        "plugins": {"multiPoint": {"disabled": [{"name": "*"}]}, "score": {"enabled": [{"name": "TargetLoadPacking"}]}},
+        "pluginConfig": [{"name": "TargetLoadPacking", "args": {"targetUtilization": 90}}],
+    }
+    # A query whose text shows no smoothing, so that relief is due in the very next sample.
+    instant = {"address": cluster.prometheus.url, "queries": {"cpu": "node_use"}}
+    config = {"profiles": [packing], "metricProvider": instant, "eviction": {"minPodAge": "1s", "cooldown": "2s"}}
+    background = {"hot": 0.25, "b": 0.1, "c": 0.1}
+    measured = set()
+
+    def pods_by_node():
+        """Plays the kubelets' cAdvisor and the node exporter."""
+        placed = api.placements()
+        for name in placed.keys() - measured:
+            export_usage(exporter, name, 0.15)
+            measured.add(name)
+        counts = {node: list(placed.values()).count(node) for node in background}
+        for node, count in counts.items():
+            exporter.set_series("node_use", background[node] + 0.15 * count, instance=node)
+        return counts
+
+    for node in "bc":
+        api.patch("Node", node, {"spec": {"unschedulable": True}})
+    pods_by_node()
+    daemon = start_daemon(*FLAGS, "--eviction=enforce", config=config)
+    daemon.start_scheduler()
+    api.create(budget("web", "web", maxUnavailable=1))
+    api.create(objects.deployment("web", 5))
+    wait_for(lambda: pods_by_node()["hot"] == 5)
+    wait_for(lambda: "no destination" in report(daemon)["nodes"][0]["summary"] if report(daemon)["nodes"] else None)
+
+    # Two must go, and the budget allows one at a time. While the first replacement does not start, none follows.
+    kubelet.ignore = lambda pod: "deletionTimestamp" not in pod["metadata"]
+    for node in "bc":
+        api.patch("Node", node, {"spec": {"unschedulable": False}})
+    wait_for(lambda: (counts := pods_by_node())["hot"] == 4 and sum(counts.values()) == 5)
+    wait_for(lambda: [each["state"] for each in report(daemon)["recent"]] == ["still-hot"])
+    wait_for_passes(daemon)
+    assert {pod["reason"] for pod in report(daemon)["nodes"][0]["pods"]} == {"disruption budget"}
+    assert pods_by_node()["hot"] == 4
+
+    kubelet.ignore = lambda pod: False
+    (waiting,) = (name for name, node in api.placements().items() if node != "hot")
+    api.patch("Pod", waiting, {"metadata": {"annotations": {"nudge": "the kubelet"}}})
+    wait_for(lambda: (counts := pods_by_node())["hot"] == 3 and sum(counts.values()) == 5)
+    wait_for(lambda: [each["state"] for each in report(daemon)["recent"]] == ["cooled", "still-hot"])
+    wait_for_passes(daemon)
+    final = report(daemon)
+    assert (final["nodes"], final["backoffs"], pods_by_node()["hot"]) == ([], [], 3)
+    assert all(each["landedOn"] in "bc" for each in final["recent"])
+    assert (
+        daemon.metric("loadaware_evictions_total") == daemon.metric("loadaware_evictions_total", result="evicted") == 2
+    )
+    assert {("Pod", "EvictedFromHotNode"), ("Node", "EvictedFromHotNode"), ("Node", "NodeCooled")} <= reasons_of_events(
+        api
+    )
+    assert "admits pods up to 100%" in final["warnings"][0]
+
+
+def test_dry_run_writes_nothing_and_names_the_pods_that_enforce_then_evicts(cluster, start_daemon):
+    api = cluster.api
+    cluster.add_pods()
+    cluster.heat()
+    daemon = start_daemon(*FLAGS, config={"eviction": {"taint": True}})
+
+    def everything():
+        return [api.list(kind) for kind in ("Pod", "Node", "Event")], api.get("ConfigMap", "loadaware-evictions")
+
+    before = everything()
+    victims = wait_for(lambda: planned(daemon))
+    wait_for_passes(daemon)
+    assert everything() == before
+    assert [pod["cpu"] for pod in victims] == pytest.approx([0.06, 0.06], abs=0.01)
+
+    table = run_loadaware("evict", "--url", daemon.url).stdout
+    assert "hot (pool default; cpu 85% -> 73%, threshold 75%): 2 to evict" in table
+    assert (table.count(" evict "), table.count("not needed")) == (2, 8)
+    assert json.loads(run_loadaware("evict", "--url", daemon.url, "-o", "json").stdout)["mode"] == "dry-run"
+
+    # Measured rates differ in their last digits, so only the deletion cost makes the choice among equals certain.
+    for name in ("web-3", "web-7"):
+        api.patch("Pod", name, {"metadata": {"annotations": {"controller.kubernetes.io/pod-deletion-cost": "-1"}}})
+    wait_for(lambda: sorted(pod["pod"] for pod in planned(daemon)) == ["default/web-3", "default/web-7"])
+    daemon.config_file.write_text("eviction: {mode: enforce}")
+    wait_for(lambda: len(cluster.evicted()) >= 2)
+    wait_for_passes(daemon)
+    assert cluster.evicted() == ["web-3", "web-7"]
+
+    daemon.restart()
+    wait_for(lambda: [node["summary"].split()[0] for node in report(daemon)["nodes"]] == ["waiting"])
+    wait_for_passes(daemon)
+    assert cluster.evicted() == ["web-3", "web-7"]
+
+
+def test_a_429_is_recorded_and_another_victim_goes(cluster, start_daemon):
+    api = cluster.api
+    cluster.add_pods("guarded", 2, 0.2)
+    cluster.add_pods("plain", 2, 0.3)
+    # It seems to allow a disruption, but the API server refuses while the controller has not seen this generation.
+    api.create(budget("guard", "guarded", minAvailable=1))
+    status = {"disruptionsAllowed": 1, "currentHealthy": 2, "desiredHealthy": 1, "expectedPods": 2}
+    api.patch("PodDisruptionBudget", "guard", {"status": status}, "default", "status")
+    cluster.heat()
+    daemon = start_daemon(*FLAGS, "--eviction=enforce")
+    wait_for(cluster.evicted)
+    wait_for_passes(daemon)
+    assert [name[:-2] for name in cluster.evicted()] == ["plain"]
+    assert daemon.metric("loadaware_evictions_total", result="budget") == 1
+    assert [each["workload"] for each in report(daemon)["backoffs"]] == ["default/ReplicaSet/guarded"]
+    assert ("Pod", "EvictionBlocked") in reasons_of_events(api)
+
+
+def test_the_taint_follows_the_heat_and_leaves_other_taints_alone(cluster, start_daemon):
+    api = cluster.api
+    api.patch("Node", "hot", {"spec": {"taints": [THEIRS]}})
+
+    def wait_for_taints(*expected):
+        wait_for(lambda: api.get("Node", "hot")["spec"]["taints"] == list(expected), what=f"the taints {expected}")
+
+    cluster.heat()
+    daemon = start_daemon(
+        "--evict-after=1s", "--stale-after=4s", "--eviction=enforce", config="eviction: {taint: true}"
+    )
+    wait_for_taints(THEIRS, OURS)
+    wait_for(lambda: daemon.metric("loadaware_eviction_stuck") == 1, what="a hot node with nothing to evict to alert")
+    cluster.heat(0.5)
+    wait_for_taints(THEIRS)
+    cluster.heat()
+    wait_for_taints(THEIRS, OURS)
+    cluster.exporter.clear()
+    wait_for_taints(THEIRS)
+    wait_for_stop(daemon, "stale-metrics")
+
+    daemon.kill()
+    api.patch("Node", "hot", {"spec": {"taints": [OURS, THEIRS]}})
+    api.patch("Node", "b", {"spec": {"taints": [OURS]}})
+    assert "from b, hot" in run_loadaware("evict", "--clear-taints", "--kubeconfig", api.kubeconfig).stdout
+    assert [node["spec"].get("taints") for node in api.list("Node")] == [None, None, [THEIRS]]
+
+
+def test_the_follower_keeps_the_replacement_off_the_leaders_source(cluster, start_daemon):
+    cluster.heat(0.7)
+    cluster.add_pods()
+    flags = (*FLAGS, "--eviction=enforce", "--leader-elect", "--leader-lease-duration=10m")
+    # Without the overload filter, packing makes the hot node the best one for any other pod.
+    packing = {"multiPoint": {"disabled": [{"name": "*"}]}, "score": {"enabled": [{"name": "TargetLoadPacking"}]}}
+    arguments = [{"name": "TargetLoadPacking", "args": {"targetUtilization": 90}}]
+    config = {"profiles": [{"plugins": packing, "pluginConfig": arguments}]}
+    leader = start_daemon(*flags, config=config)
+    wait_for(lambda: report(leader)["leader"])
+    follower = start_daemon(*flags, config=config)
+    cluster.heat()
+    wait_for(lambda: len(report(follower)["recent"]) == 2 and report(follower)["nodes"])
+
+    def best_for(app):
+        pod = objects.pod(f"{app}-{time.time_ns()}", owner=("ReplicaSet", app))
+        scores = follower.post("/extender/prioritize", {"Pod": pod, "NodeNames": ["hot", "b", "c"]}).json()
+        return max(scores, key=lambda each: each["Score"])["Host"]
+
+    assert best_for("other") == "hot"
+    assert best_for("web") != "hot"
+    assert (len(cluster.evicted()), follower.metric("loadaware_evictions_total")) == (2, 0)

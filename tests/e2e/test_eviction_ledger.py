@@ -1,0 +1,51 @@
+"""Two writers of the ledger on a real API server, each blind to the other as a deposed leader is."""
+
+import msgspec
+import pytest
+
+from loadaware.eviction.store import LedgerStore
+from tests.support.eviction import HotWorld
+from watcher.kubernetes import KubeApi, KubeError
+
+
+@pytest.fixture
+async def replica(control_plane):
+    kube = await KubeApi.connect(control_plane.kubeconfig)
+
+    def make():
+        evictor = HotWorld().evictor
+        return evictor, LedgerStore(evictor, kube, "default", "ledger")
+
+    yield make
+    await kube.close()
+
+
+async def back_off(workload, evictor, store):
+    evictor.ledger.postpone(workload, "", 2e9)
+    await store.save()
+
+
+async def test_a_write_that_has_not_seen_the_last_one_fails_and_brings_it(replica):
+    first, second = replica(), replica()
+    await back_off("a", *first)
+    with pytest.raises(KubeError, match="HTTP 409 AlreadyExists"):
+        await back_off("b", *second)
+    await back_off("c", *second)
+    with pytest.raises(KubeError, match="HTTP 409 Conflict"):
+        await back_off("d", *first)
+    assert list(first[0].ledger.backoffs) == ["a", "c"]
+
+
+async def test_a_late_watch_event_or_a_deletion_loses_nothing(replica, control_plane):
+    evictor, store = replica()
+    await back_off("a", evictor, store)
+    late = control_plane.get("ConfigMap", "ledger")
+    await back_off("b", evictor, store)
+    store.set(msgspec.convert(late, store.kind))
+    assert (list(evictor.ledger.backoffs), store.behind) == (["a", "b"], False)
+
+    control_plane.delete("ConfigMap", "ledger")
+    store.delete("default/ledger")
+    assert store.behind
+    await store.save()
+    assert '"b"' in control_plane.get("ConfigMap", "ledger")["data"]["ledger.json"]

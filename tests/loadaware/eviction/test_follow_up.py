@@ -1,0 +1,183 @@
+"""What happens after an eviction: steering, relief, bounces, and the ledger that carries them over a restart."""
+
+import msgspec
+import pytest
+
+from loadaware.cluster.view import Nodes
+from loadaware.eviction.ledger import Ledger, decode_ledger
+from loadaware.eviction.report import mismatches
+from tests.support.eviction import HotWorld
+from tests.support.world import only
+
+PACKING = only("TargetLoadPacking", {"targetUtilization": 70})
+
+
+def after_an_eviction(threshold=0.75, config=None, settings=None, **nodes):
+    world = HotWorld(threshold, config, settings, **({"hot": 0.8, "b": 0.1, "c": 0.2} | nodes))
+    for n in range(3):
+        world.run(f"web-{n}", "hot", 0.2, app="web")
+    (victim,) = world.evict()
+    return world, victim
+
+
+def held(world, node):
+    return Nodes(world.cluster, world.cluster.rows.find([node]), world.now).held("cpu")[0]
+
+
+def test_the_replacement_avoids_its_source_though_the_profile_prefers_it():
+    world, victim = after_an_eviction(0.65, PACKING, hot=0.7)
+    replacement = world.successor(victim)
+    assert world.place(world.add_pod("stranger")) == "hot"
+    assert world.place(replacement) == "c"
+    assert list(mismatches(world.pools()[0])) == [
+        f"NodeScore default evicts above 65% {resource}, but profile default admits pods up to 100%"
+        for resource in ("cpu", "memory")
+    ]
+
+
+def test_the_default_thresholds_do_not_mismatch():
+    assert list(mismatches(HotWorld(0.9).pools()[0])) == []
+
+
+def test_the_source_is_still_better_than_no_node():
+    world, victim = after_an_eviction()
+    assert world.place(world.successor(victim), ["hot"]) == "hot"
+
+
+def test_the_replacement_is_sized_by_its_victim_and_not_by_its_requests():
+    world, victim = after_an_eviction(config=PACKING, c=0.6)
+    assert world.place(world.successor(victim)) == "b"
+    assert held(world, "b") == pytest.approx(2000)
+
+
+def test_a_replacement_that_lands_elsewhere_takes_its_hold_along():
+    world, victim = after_an_eviction()
+    replacement = world.successor(victim)
+    picked = world.place(replacement)
+    other = "c" if picked == "b" else "b"
+    world.start(replacement, other)
+    assert (held(world, picked), held(world, other)) == pytest.approx((0, 2000))
+
+
+def test_relief_fades_as_the_metrics_take_it_in_and_then_nothing_is_left():
+    world, victim = after_an_eviction()
+    world.start(world.successor(victim), "b")
+    world.review()
+    assert held(world, "hot") == pytest.approx(-2000)
+    world.advance(150)
+    world.review()
+    assert held(world, "hot") == pytest.approx(-1000, abs=1)
+    world.advance(150)
+    world.measure("hot", cpu=0.6)
+    assert world.review() == ["cooled"]
+    assert "hot" in world.rejections(world.successor(victim))
+    world.advance(300)
+    world.review()
+    assert world.rejections(world.successor(victim)) == {}
+    world.advance(3000)
+    world.review()
+    assert (world.evictor.ledger, len(world.cluster.holds)) == (Ledger(), 0)
+
+
+def test_a_node_is_not_judged_without_new_samples():
+    world, victim = after_an_eviction()
+    world.start(world.successor(victim), "b")
+    world.advance(250)
+    world.advance(100, resample=False)
+    assert world.review() == []
+    world.advance(1)
+    assert world.review() == ["still-hot"]
+
+
+@pytest.mark.parametrize("lands_on", ["hot", "b"])
+def test_a_workload_that_bounces_is_backed_off(lands_on):
+    world, victim = after_an_eviction(d=0.1, e=0.1)
+    world.start(world.successor(victim), lands_on)
+    world.measure(lands_on, cpu=0.8)
+    assert world.review() == ["bounced"]
+    world.advance(1799)
+    assert set(world.reasons().values()) == {"backed off"}
+    world.advance(1)
+    assert world.moves()
+
+
+def test_pauses_double_up_to_a_day_and_the_ledger_stays_bounded():
+    ledger, pauses = Ledger(), []
+    for _ in range(8):
+        ledger.strike("w", "", 0, 1800)
+        pauses.append(ledger.backoffs["w"].until / 3600)
+    assert pauses == [0.5, 1, 2, 4, 8, 16, 24, 24]
+    for n in range(1000):
+        ledger.postpone(f"other-{n}", "", 60 + n)
+    assert len(ledger.backoffs) == 300
+    assert "w" in ledger.backoffs
+
+
+@pytest.mark.parametrize("pending", [True, False], ids=["unschedulable", "scaled down"])
+def test_a_missing_replacement_backs_off_but_is_stuck_only_if_one_is_waiting(pending):
+    world, victim = after_an_eviction()
+    replacement = world.successor(victim) if pending else None
+    world.advance(601)
+    assert "unreplaced" in world.review()
+    assert len(world.evictor.stuck()) == pending
+    if replacement:
+        world.start(replacement, "b")
+        world.review()
+        assert world.evictor.stuck() == []
+
+
+def test_a_victim_that_never_goes_is_stuck_and_its_relief_is_still_counted():
+    world = HotWorld(hot=0.8, b=0.1)
+    world.run("p", "hot", 0.2)
+    world.run("q", "hot", 0.2)
+    (move,) = world.plan().moves
+    world.evictor.record(move)
+    world.cluster.set_pod(msgspec.structs.replace(move.pod, terminating=True))
+    world.advance(7200)
+    assert world.moves() == {}
+    assert [each.pod for each in world.evictor.stuck()] == [move.pod.key]
+
+
+def test_an_eviction_that_was_recorded_but_never_sent_counts_until_it_cannot_arrive():
+    world = HotWorld(hot=0.8, b=0.1)
+    world.run("p", "hot", 0.2)
+    world.run("q", "hot", 0.2)
+    world.evictor.record(world.plan().moves[0])
+    world.advance(120)
+    assert (world.moves(), held(world, "hot")) == ({}, 0)
+    world.advance(1)
+    assert world.review() == ["abandoned"]
+    assert len(world.moves()) == 1
+
+
+def test_a_restarted_replica_picks_up_where_the_old_one_was():
+    old, victim = after_an_eviction()
+    new = HotWorld(hot=0.8, b=0.1, c=0.2)
+    for n in (1, 2):
+        new.run(f"web-{n}", "hot", 0.2, app="web")
+    new.advance(150)
+    new.usage |= old.usage
+    new.start(new.successor(victim), "c")
+    new.evictor.adopt(decode_ledger(msgspec.json.encode(old.evictor.ledger).decode()))
+    assert new.moves() == {}
+    assert (held(new, "hot"), held(new, "c")) == pytest.approx((-1000, 2000), abs=1)
+    assert new.evictor.ledger.evictions[0].landed_on == "c"
+
+
+@pytest.mark.parametrize("step", [3600, -3600])
+def test_a_step_of_our_clock_changes_neither_cooldowns_nor_pod_ages(step):
+    world, _ = after_an_eviction(warm=0.8, d=0.1)
+    world.run("young", "warm", 0.2, age=10)
+    world.advance(step)
+    world.evictor.offset = -step
+    assert world.moves() == {}
+    assert world.reasons()["young"] == "too young"
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [("", "truncated"), ('{"version": 2}', "format version 2"), ('{"version": 1, "evictions": [{}]}', "uid")],
+)
+def test_a_ledger_that_is_not_ours_is_refused(text, cause):
+    with pytest.raises(ValueError, match=cause):
+        decode_ledger(text)

@@ -1,0 +1,111 @@
+import msgspec
+import pytest
+
+from loadaware.config.errors import ConfigError
+from loadaware.config.loader import config_from, load_config
+from loadaware.eviction.protection import OPT_IN, OPT_OUT
+from tests.support.eviction import HotWorld
+
+SCRATCH = {"volumes": [{"name": "v", "emptyDir": {}}]}
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+OURS_ONLY = {"profiles": [{"schedulerName": "loadaware"}]}
+
+
+def reason(pod=None, settings=None, config=None):
+    world = HotWorld(config=config, settings=settings, hot=0.85, b=0.1)
+    world.run("p", "hot", 0.2, **(pod or {}))
+    return world.reasons()["p"]
+
+
+@pytest.mark.parametrize(
+    ("pod", "expected"),
+    [
+        ({}, "hot node"),
+        ({"owner": None}, "no owner"),
+        ({"owner": ("DaemonSet", "d")}, "protected owner"),
+        ({"owner": ("Job", "j")}, "protected owner"),
+        ({"annotations": {"kubernetes.io/config.mirror": "x"}}, "static pod"),
+        ({"annotations": {"kubernetes.io/config.source": "file"}}, "static pod"),
+        ({"priority": 2_000_000_000}, "protected priority"),
+        ({"priority": 1_999_999_999}, "hot node"),
+        ({"labels": {"scheduling.x-k8s.io/pod-group": "g"}}, "gang member"),
+        ({"labels": {"pod-group.scheduling.sigs.k8s.io": "g"}}, "gang member"),
+        ({"namespace": "kube-system"}, "namespace not selected"),
+        ({"annotations": {OPT_OUT: ""}}, "opted out"),
+        (SCRATCH, "local storage"),
+        ({"volumes": [{"name": "v", "hostPath": {"path": "/x"}}]}, "local storage"),
+        ({"age": 299}, "too young"),
+        ({"age": 300}, "hot node"),
+        ({"app": "alone"}, "single replica"),
+        ({"volumes": [{"name": "v", "persistentVolumeClaim": {"claimName": "c"}}]}, "constraint not evaluated"),
+        ({"containers": [{"name": "c", "image": "i", "ports": [{"hostPort": 80}]}]}, "constraint not evaluated"),
+        ({"resourceClaims": [{"name": "gpu"}]}, "constraint not evaluated"),
+        ({"affinity": {"podAffinity": {REQUIRED: [{"topologyKey": "zone"}]}}}, "constraint not evaluated"),
+        (
+            {"affinity": {"podAntiAffinity": {REQUIRED: [{"namespaceSelector": {"matchLabels": {"a": "b"}}}]}}},
+            "constraint not evaluated",
+        ),
+        ({"topologySpreadConstraints": [{"whenUnsatisfiable": "DoNotSchedule"}]}, "constraint not evaluated"),
+        ({"topologySpreadConstraints": [{"whenUnsatisfiable": "ScheduleAnyway"}]}, "hot node"),
+    ],
+)
+def test_defaults(pod, expected):
+    assert reason(pod) == expected
+
+
+@pytest.mark.parametrize(
+    ("pod", "expected"),
+    [
+        (SCRATCH, "hot node"),
+        ({"app": "alone"}, "hot node"),
+        ({"owner": None}, "no owner"),
+        ({"namespace": "kube-system"}, "namespace not selected"),
+        ({"priority": 2_000_000_000}, "protected priority"),
+    ],
+)
+def test_opting_in_gives_up_only_what_is_the_workloads_own(pod, expected):
+    assert reason(pod | {"annotations": {OPT_IN: "true"}}) == expected
+
+
+@pytest.mark.parametrize(
+    ("settings", "pod", "expected"),
+    [
+        ({"namespaces": ["team-*"]}, {}, "namespace not selected"),
+        ({"namespaces": ["team-*"]}, {"namespace": "team-a"}, "hot node"),
+        ({"namespaces": ["team-*"], "excludedNamespaces": ["*-a"]}, {"namespace": "team-a"}, "namespace not selected"),
+        ({"labelSelector": "tier=web"}, {}, "labels not selected"),
+        ({"labelSelector": "tier=web"}, {"labels": {"tier": "web"}}, "hot node"),
+        ({"evictLocalStorage": True}, SCRATCH, "hot node"),
+        ({"minReplicas": 3}, {}, "single replica"),
+        ({"protectedPriority": 100}, {"priority": 100}, "protected priority"),
+        ({"protectedOwnerKinds": []}, {"owner": ("DaemonSet", "d")}, "protected owner"),
+        ({"schedulerNames": ["loadaware"]}, {}, "not steered"),
+        ({"schedulerNames": ["loadaware"]}, {"scheduler": "loadaware"}, "hot node"),
+    ],
+)
+def test_settings(settings, pod, expected):
+    assert reason(pod, settings) == expected
+
+
+def test_a_pod_of_another_scheduler_goes_only_if_the_taint_would_keep_it_away():
+    assert reason(config=OURS_ONLY) == "not steered"
+    assert reason(settings={"taint": True}, config=OURS_ONLY) == "hot node"
+    assert reason({"tolerations": [{"operator": "Exists"}]}, {"taint": True}, OURS_ONLY) == "not steered"
+
+
+@pytest.mark.parametrize("change", [{"ready": False}, {"terminating": True}, {"phase": "Pending"}])
+def test_a_sibling_that_does_not_serve_is_no_second_replica(change):
+    world = HotWorld(hot=0.85, b=0.1)
+    world.run("p", "hot", 0.2, app="web")
+    world.cluster.set_pod(msgspec.structs.replace(world.run("q", "b", 0.0, app="web"), **change))
+    assert world.reasons() == {"p": "single replica"}
+
+
+def test_a_bare_off_in_yaml_is_the_mode_off(tmp_path):
+    (tmp_path / "c.yaml").write_text("eviction:\n  mode: off\n")
+    assert load_config(tmp_path / "c.yaml").settings.eviction.mode == "off"
+
+
+def test_a_bad_selector_is_refused_with_its_place():
+    with pytest.raises(ConfigError, match=r"eviction\.labelSelector.*not a label requirement"):
+        config_from({"eviction": {"labelSelector": "tier in web"}})
