@@ -24,6 +24,11 @@ BUSY_PAUSE = 0.002
 # How many pods in a row belong to one workload.
 STREAMS = {"bursts of 100 replicas": 100, "each pod of another workload": 1}
 BUSY = {"pollInterval": "2s", "history": {"interval": "10s"}, "nodeScore": {"minInterval": "0.2s"}}
+SCRAPER = """
+import sys, time, urllib.request
+while urllib.request.urlopen(sys.argv[1]).read():
+    time.sleep(2)
+"""
 COUNTERS = {
     "polls": "loadaware_polls_total",
     "lists of pods": 'loadaware_watch_lists_total{resource="pods"}',
@@ -56,18 +61,17 @@ def main():
                 batches = [batch(in_a_row) for _ in range(options.rounds)]
                 rounds = np.array([(median_of(ours, each), median_of(fixed, each)) for each in batches])
                 (quiet[stream], least), ratio = np.median(rounds, axis=0), np.median(rounds[:, 0] / rounds[:, 1])
-                print(
-                    f"{stream}: {quiet[stream] * 1e6:.0f} us, fixed reply {least * 1e6:.0f} us: {ratio:.2f} times (target 3)"
-                )
+                print(f"{stream}: {quiet[stream] * 1e6:.0f} us, fixed {least * 1e6:.0f} us: {ratio:.2f} times")
                 missed |= ratio > 3
 
     with large_cluster(options.nodes, BUSY) as cluster:
         cluster.wait_for_history()
         ours = Client(cluster.daemon.address)
-        scrape = f"import time, urllib.request\nwhile True: urllib.request.urlopen('{cluster.daemon.url}/metrics').read(); time.sleep(2)"
         for stream, in_a_row in STREAMS.items():
             before, times = {name: cluster.metric(series) for name, series in COUNTERS.items()}, []
-            with Process("scraper", [sys.executable, "-c", scrape], cluster.directory):
+            with Process(
+                "scraper", [sys.executable, "-c", SCRAPER, f"{cluster.daemon.url}/metrics"], cluster.directory
+            ):
                 until = time.monotonic() + BUSY_SECONDS
                 while time.monotonic() < until:
                     # Unless a list is under way, this starts another.

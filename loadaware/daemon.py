@@ -7,6 +7,7 @@ from contextlib import AsyncExitStack
 from typing import Final
 
 from loadaware.config.loader import Config
+from loadaware.doctor.service import Diagnosis
 from loadaware.eviction.service import EvictionService
 from loadaware.extender.binding import Binder
 from loadaware.extender.service import Extender
@@ -38,6 +39,7 @@ _SERVICES: Final = (
     NodeScoreWriter,
     EvictionService,
     Decisions,
+    Diagnosis,
     Api,
     Planner,
     Metrics,

@@ -74,7 +74,12 @@ class Runtime:
 
     def findings(self) -> list[Finding]:
         own = [finding for service in self.services for finding in service.findings()]
-        return [*(self.watcher.findings() if self.config.reads_metrics else ()), *self.watches.findings(), *own]
+        return [
+            *(self.watcher.findings() if self.config.reads_metrics else ()),
+            *self.watches.findings(),
+            *self.leadership.findings(),
+            *own,
+        ]
 
     async def watch(self, path: str, store: Store[Any], params: Mapping[str, str] | None = None) -> None:
         await self.watches.watch(path, store, params)

@@ -15,7 +15,7 @@ from loadaware.runtime import Runtime, Service
 from loadaware.web.node_metrics import node_metrics
 from watcher.findings import CHECKS
 
-_CHECKS: Final = (*CHECKS, "watch", "nodescore", "config", "history", "eviction")
+_CHECKS: Final = (*CHECKS, "watch", "nodescore", "config", "history", "eviction", "lease", "rbac", "scheduler")
 
 
 class Metrics(Service):
