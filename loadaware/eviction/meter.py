@@ -65,7 +65,7 @@ class PodMeter:
         return found
 
     async def _from_metrics_server(self, pods: Sequence[Pod], now: float) -> dict[str, Usage]:
-        found = {}
+        found: dict[str, Usage] = {}
         for namespace in sorted({pod.namespace for pod in pods}):
             use = await pod_use_in(self._kube, namespace, now, self._stale_after)
             found |= {pod.key: Usage(*use[pod.name]) for pod in pods if pod.namespace == namespace and pod.name in use}

@@ -65,6 +65,9 @@ class Passes:
                 usage = await self.meter.measure(evictor.pods_to_measure(names), evictor.now)
             except SourceError as error:
                 stop = Stop("pod-usage", f"the use of the hot nodes' pods is unknown: {error}")
+            # That may have taken seconds.
+            heat = evictor.heat(runtime.pools.current.values())
+            nodes = [heat.hot[node.name] for node in nodes if node.name in heat.hot]
         plan = await self._relieve(heat, nodes, usage, stop or self._blind() or self._unsafe(), tainted)
         return Result(plan, len(heat.hot), len(tainted))
 

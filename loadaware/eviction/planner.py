@@ -83,8 +83,8 @@ class Planner:
             yield
         for source in sorted(sources, key=lambda each: (-max(map(each.excess, each.hot.thresholds)), each.hot.name)):
             halt = stop or source.hot.stop
+            yield from self._survey(source, Stay("stopped", halt.reason) if halt else None)
             if not halt:
-                yield from self._survey(source)
                 # Memory first, since a node that runs out of it kills pods.
                 for resource in (MEMORY, CPU):
                     if resource in source.hot.thresholds:
@@ -101,7 +101,7 @@ class Planner:
         use = {resource: float(node.measured(resource)[0]) for resource in RESOURCES}
         return _Source(hot, use, {each: use[each] - self.leaving(hot.name, each) / capacity[each] for each in use})
 
-    def _survey(self, source: _Source) -> Iterator[None]:
+    def _survey(self, source: _Source, halted: Stay | None) -> Iterator[None]:
         cluster, node = self.cluster, self.cluster.nodes.get(source.hot.name)
         if node is None:
             return
@@ -110,7 +110,7 @@ class Planner:
             usage = self.usage_of(pod) or Usage(math.nan, math.nan)
             shares = {each: usage.of(each) / node.capacity[each] for each in RESOURCES if usage.of(each) >= 0}
             tenant = _Tenant(pod, usage, shares, (pod.priority, _QOS.index(pod.demand.qos), _deletion_cost(pod)))
-            tenant.stay = self.protection.reason(pod) or self.allowance.forbids(pod)
+            tenant.stay = self.protection.reason(pod) or self.allowance.forbids(pod) or halted
             if not tenant.stay and not shares.keys() & source.hot.thresholds:
                 tenant.stay = Stay("no usage data", "no fresh sample of what it uses")
             source.tenants.append(tenant)

@@ -2,6 +2,7 @@
 
 import json
 import time
+from collections import Counter
 
 import pytest
 
@@ -17,7 +18,8 @@ THEIRS = {"key": "theirs", "effect": "PreferNoSchedule", "timeAdded": "2024-01-0
 
 @pytest.fixture
 def cluster(control_plane, exporter, prometheus):
-    return HotCluster(control_plane, exporter, prometheus)
+    yield HotCluster(control_plane, exporter, prometheus)
+    exporter.clear()
 
 
 def reasons_of_events(api):
@@ -36,23 +38,21 @@ def test_a_hot_node_sheds_pods_within_their_budget_until_it_is_cool(
     # A query whose text shows no smoothing, so that relief is due in the very next sample.
     instant = {"address": cluster.prometheus.url, "queries": {"cpu": "node_use"}}
     config = {"profiles": [packing], "metricProvider": instant, "eviction": {"minPodAge": "1s", "cooldown": "2s"}}
-    background = {"hot": 0.25, "b": 0.1, "c": 0.1}
+    background = {"hot": 0.22, "b": 0.1, "c": 0.1}
     measured = set()
 
     def pods_by_node():
-        """Plays the kubelets' cAdvisor and the node exporter."""
+        """Also plays the kubelets' cAdvisor."""
         placed = api.placements()
         for name in placed.keys() - measured:
             export_usage(exporter, name, 0.15)
             measured.add(name)
-        counts = {node: list(placed.values()).count(node) for node in background}
-        for node, count in counts.items():
-            exporter.set_series("node_use", background[node] + 0.15 * count, instance=node)
-        return counts
+        return Counter(placed.values())
 
+    for node, idle in background.items():
+        exporter.set_series("node_use", lambda _, n=node, idle=idle: idle + 0.15 * pods_by_node()[n], instance=node)
     for node in "bc":
         api.patch("Node", node, {"spec": {"unschedulable": True}})
-    pods_by_node()
     daemon = start_daemon(*FLAGS, "--eviction=enforce", config=config)
     daemon.start_scheduler()
     api.create(budget("web", "web", maxUnavailable=1))
@@ -181,7 +181,7 @@ def test_the_follower_keeps_the_replacement_off_the_leaders_source(cluster, star
     wait_for(lambda: report(leader)["leader"])
     follower = start_daemon(*flags, config=config)
     cluster.heat()
-    wait_for(lambda: len(report(follower)["recent"]) == 2 and report(follower)["nodes"])
+    wait_for(lambda: len(cluster.evicted()) == len(report(follower)["recent"]) == 2 and report(follower)["nodes"])
 
     def best_for(app):
         pod = objects.pod(f"{app}-{time.time_ns()}", owner=("ReplicaSet", app))

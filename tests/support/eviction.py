@@ -63,6 +63,12 @@ class HotWorld(World):
         self.usage[pod.uid] = Usage(share * 10_000, memory_share * 100 * GIB)
         return pod
 
+    def measure_all(self, cpu_by_node):
+        """One sample for many nodes at once."""
+        self._load["cpu"] = {name: (cpu, cpu, 0.0, self.now) for name, cpu in cpu_by_node.items()}
+        self._load["memory"] = dict.fromkeys(cpu_by_node, (0.1, 0.1, 0.0, self.now))
+        self._publish()
+
     def add_budget(self, *arguments):
         self.evictor.budgets.set(msgspec.convert(budget(*arguments), BudgetObject))
 

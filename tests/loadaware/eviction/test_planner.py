@@ -165,6 +165,16 @@ class TestDestinations:
         world.run("p", "hot", 0.2)
         assert "turned down by the filters" in world.plan().nodes[0].pods[0].detail
 
+    def test_the_filter_sees_earlier_victims_in_a_large_cluster_too(self):
+        world = HotWorld(0.95, settings={"caps": {"perNode": 9}}, hot=1.0, b=0.765)
+        for n in range(400):
+            world.add_node(f"without-data-{n}", labels={"pool": "none"}, **SIZE)
+        world.node_scores = [score(0.95, selector="!pool")]
+        for n in range(6):
+            world.run(f"p{n}", "hot", 0.01)
+        # Five must go. The filter's 80% leaves room for three, however often it has been asked about such a pod.
+        assert [world.moves() for _ in range(3)] == [{}] * 3
+
     @pytest.mark.parametrize("holder", ["victim", "resident"])
     @pytest.mark.parametrize(("key", "expected"), [("kubernetes.io/hostname", "z1-b"), ("zone", "z2")])
     def test_anti_affinity_holds_both_ways(self, holder, key, expected):
@@ -271,7 +281,7 @@ class TestPools:
         assert list(world.moves()) == ["p"]
         world.measure("c", cpu=0.8)
         plan = world.plan()
-        assert plan.moves == []
+        assert world.reasons() == {"p": "stopped"}
         assert plan.stops[0].message.startswith("3 of 4 nodes in pool default are hot")
 
     def test_stale_metrics_stop_it_and_say_so(self):
