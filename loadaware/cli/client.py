@@ -49,8 +49,8 @@ class Client:
     """`shape` is the type to decode a reply into, such as the msgspec Struct that the route encodes."""
 
     def __init__(self, url: str) -> None:
-        url = url.strip().rstrip("/")
-        self._base = url if "://" in url else f"http://{url}"
+        url = url.strip()
+        self._base = (url if "://" in url else f"http://{url}").rstrip("/")
         try:
             parts = urlsplit(self._base)
             if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:

@@ -10,6 +10,7 @@ import typer
 
 from loadaware.cli.client import say
 from loadaware.cli.options import EvictionMode
+from loadaware.config.errors import ConfigError
 from loadaware.config.loader import Config, config_from, load_config
 from loadaware.daemon import run_daemon
 from loadaware.demo.cluster import SimulatedCluster
@@ -25,14 +26,22 @@ def command(
     listen: Annotated[str, typer.Option(envvar="LOADAWARE_LISTEN", metavar="HOST:PORT")] = "127.0.0.1:2020",
     nodes: Annotated[int, typer.Option(min=1, max=5000, help="The size of the cluster.")] = 20,
     eviction: Annotated[EvictionMode, typer.Option(help="enforce evicts the simulated pods.")] = EvictionMode.dry_run,
-    config: Annotated[Path | None, typer.Option(metavar="FILE", help="Use this file's profiles, and no more.")] = None,
+    config: Annotated[Path | None, typer.Option(metavar="FILE", help="Use this file's first profile.")] = None,
     log_level: LogLevel = LogLevel.warning,
 ) -> None:
     """Run the daemon on a simulated cluster. It needs nothing else, and connects to nothing."""
     poll_interval, scrape_interval = (1, 2) if nodes <= _SMALL_CLUSTER else (5, 15)
-    loaded = config_from({"listen": listen, "pollInterval": poll_interval, "eviction": {"mode": eviction.value}})
+    quick = {"pollInterval": poll_interval, "nodeScore": {"minInterval": 0.25}}
+    # With a source named, load is read whatever the profile. This one's API is part of the simulation.
+    source = {"metricProvider": {"type": "KubernetesMetricsServer"}}
+    loaded = config_from(quick | source | {"listen": listen, "eviction": {"mode": eviction.value}})
     if config:
-        loaded = replace(loaded, profiles=load_config(config).profiles)
+        profile = replace(load_config(config).profiles[0], scheduler_name=None)
+        if "NodeScore" in profile.args:
+            raise ConfigError(
+                f"{config}: the NodeScore plugin reads another daemon's scores, and the demo has no other"
+            )
+        loaded = replace(loaded, profiles=[profile])
     plan_listeners(loaded.settings)
     set_up_logging(level=log_level)
     run_until_stopped(_run(loaded, SimulatedCluster(nodes, scrape_interval)))

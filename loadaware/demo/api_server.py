@@ -83,7 +83,7 @@ class SimulatedApi(KubeApi):
     ) -> bytes:
         await asyncio.sleep(0)
         if path in ("/version", "/apis"):
-            return b"{}"
+            return b'{"groups":[]}'
         target, part, selected = _parse(path, params)
         if handler := self.handlers.get((method, f"{target.kind}/{part}" if part else target.kind)):
             return msgspec.json.encode(handler(target))

@@ -28,7 +28,7 @@ _PODS: Final = "/api/v1/pods"
 _ZONES: Final = "abc"
 _SIZE: Final = (16.0, 64.0)
 _NODES_PER_COPY: Final = 20
-_NODES_PER_HOT_NODE: Final = 600
+_NODES_PER_HOT_NODE: Final = 601
 _HOGS_PER_HOT_NODE: Final = 3
 _HOT_USE: Final = 0.95
 _MODEST: Final = [app for app in SERVICES if app.requests[0] <= 1]

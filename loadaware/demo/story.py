@@ -98,8 +98,6 @@ class Story(Service):
             return
         _heading(f"4. The eviction plan ({eviction.report.mode}): just enough pods to cool it, each with a place to go")
         await _until(lambda: eviction.report.nodes)
-        for stop in eviction.report.stopped:
-            say(f"Stopped: {stop.message}")
         plans = eviction.report.nodes[:_ROWS]
         rows = [
             (node.name, pod.pod, percent(pod.cpu), pod.destination, percent(node.after.get("cpu")))

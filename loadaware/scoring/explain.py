@@ -1,5 +1,6 @@
 """Why each node would or would not get a pod. Holds nothing."""
 
+import asyncio
 from collections.abc import Iterable, Iterator
 from itertools import repeat
 from typing import Any
@@ -97,6 +98,7 @@ def or_null(values: FloatArray, digits: int = 6) -> list[float | None]:
 
 
 async def _reasons(profile: Profile, plugin: Plugin[Any], pod: Pod, nodes: Nodes) -> list[str]:
+    await asyncio.sleep(0)
     try:
         described: Iterable[str] = (plugin.describe(pod, nodes) or ()) if len(nodes) else ()
         reasons = [str(reason) async for reason in paced(described)]

@@ -152,7 +152,13 @@ def _holds(nodes: Nodes) -> Iterator[NodeHold]:
             if pod is None:
                 stage = "leaving"
             else:
-                stage = "binding" if key in cluster.decided_at else "starting" if math.isinf(hold.since) else "running"
-            cpu, memory = hold.counted[:, 0].tolist()
+                stage = (
+                    "binding"
+                    if key in cluster.decided_at
+                    else "starting"
+                    if math.isinf(cluster.holds.since(hold))
+                    else "running"
+                )
+            cpu, memory = cluster.holds.counted(hold)[:, 0].tolist()
             estimate = PodEstimate.of(hold.estimate)
             yield NodeHold(pod.key if pod else key, stage, estimate, round(cpu / 1000, 4), round(memory))

@@ -1,5 +1,6 @@
 """The status page at `/`, and the route that feeds its summary and heat map."""
 
+import asyncio
 from collections.abc import Iterable
 from importlib.metadata import version
 from importlib.resources import files
@@ -50,10 +51,12 @@ class StatusPage(Service):
         """Nodes come as one list for each field, which is a third of the size of a list of objects."""
         runtime = self.runtime
         async with self._throttle:
+            summary = self._summary(Nodes.all(runtime.cluster))
+            await asyncio.sleep(0)
             nodes = Nodes.all(runtime.cluster)
-            summary = self._summary(nodes)
-            zones = [runtime.cluster.nodes[name].labels.get(_ZONE, "") for name in nodes.names()]
+            records = list(map(runtime.cluster.nodes.__getitem__, nodes.names()))
             columns = [msgspec.Raw(msgspec.json.encode(each)) async for each in paced(node_columns(runtime, nodes))]
+            zones = [node.labels.get(_ZONE, "") async for node in paced(records)]
             return json_reply(summary | {"nodes": dict(zip(_FIELDS, columns, strict=True)) | {"zone": zones}})
 
     def _summary(self, nodes: Nodes) -> dict[str, object]:

@@ -5,8 +5,10 @@ import { count } from "./dom.js";
 const HEADING = 22;
 const LABELLED = { width: 104, height: 44, gap: 4 };
 // Tiles shrink until the map is about this high.
-const HEIGHT = 420;
+const HEIGHT = 480;
 const SMALLEST = 7;
+// Room for the ring around the chosen node.
+const MARGIN = 2;
 
 export class HeatMap {
   // `describe(node)` gives the children of the tooltip.
@@ -39,8 +41,8 @@ export class HeatMap {
   draw(groups, measure, chosen) {
     const { canvas } = this;
     const width = canvas.parentElement.clientWidth;
-    this.cell = cellFor(groups, width);
-    const { tiles, headings, height } = layOut(groups, width, this.cell);
+    this.cell = cellFor(groups, width - MARGIN);
+    const { tiles, headings, height } = layOut(groups, width - MARGIN, this.cell);
     this.tiles = tiles;
     canvas.style.height = `${height}px`;
     canvas.width = Math.round(width * devicePixelRatio);
@@ -53,7 +55,7 @@ export class HeatMap {
     for (const { text, y } of headings) pen.fillText(text, 0, y + 15);
     for (const tile of tiles) drawTile(pen, theme, tile, this.cell, measure);
     const picked = tiles.find((tile) => tile.node.name === chosen);
-    if (picked) outline(pen, picked, this.cell, theme.link, 1.5, this.cell.labelled ? -0.75 : 0);
+    if (picked) outline(pen, picked, this.cell, theme.link, 1.5, -0.75);
   }
 }
 
@@ -74,14 +76,14 @@ function cellFor(groups, width) {
 function layOut(groups, width, cell) {
   const columns = Math.max(1, Math.floor(width / cell.width));
   const [tiles, headings] = [[], []];
-  let top = 2;
+  let top = MARGIN;
   for (const [title, nodes] of groups) {
     if (title) {
       headings.push({ text: `${title} · ${count(nodes.length)}`, y: top });
       top += HEADING;
     }
     nodes.forEach((node, index) => {
-      tiles.push({ node, x: 1 + (index % columns) * cell.width, y: top + Math.floor(index / columns) * cell.height });
+      tiles.push({ node, x: MARGIN + (index % columns) * cell.width, y: top + Math.floor(index / columns) * cell.height });
     });
     top += Math.ceil(nodes.length / columns) * cell.height;
   }
@@ -131,7 +133,7 @@ function drawTile(pen, theme, tile, cell, measure) {
     pen.fill();
     ink = 0.3 * red + 0.59 * green + 0.11 * blue > 135 ? "#141920" : "#fff";
   }
-  if (node.needEvict.length) outline(pen, tile, cell, theme.text, cell.labelled ? 2.5 : 1.5);
+  if (node.needEvict.length) outline(pen, tile, cell, theme.text, cell.labelled ? 2 : 1);
   if (!cell.labelled) return;
   pen.fillStyle = ink;
   pen.font = `11px ${theme.font}`;

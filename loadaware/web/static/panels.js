@@ -4,6 +4,8 @@ import { bytes, clock, count, duration, el, nodeLink, percent, signedPercent, ta
 
 const RESOURCE_NAMES = { cpu: "CPU", mem: "memory", memory: "Memory" };
 const MOST_PLANS = 20;
+// A node stays flagged until it is this far below its threshold.
+const HYSTERESIS = 0.05;
 
 const quiet = (text) => el("p.quiet", text);
 const badge = (text, tone = "quiet") => el(`span.badge.${tone}`, text);
@@ -85,7 +87,12 @@ export function nodeDetail(detail) {
     }
     return rows;
   });
-  const holdRow = (hold) => [hold.pod, hold.stage, hold.cpuCores.toFixed(2), bytes(hold.memoryBytes)];
+  const holdRow = ({ pod, stage, estimate, cpuCores }) => [
+    pod,
+    stage,
+    Object.assign(el("span", estimate.cpuCores.toFixed(2)), { title: `and ${bytes(estimate.memoryBytes)}, from ${estimate.source}` }),
+    estimate.cpuCores ? percent(cpuCores / estimate.cpuCores) : null,
+  ];
   const age = node.sampleAge === null ? "no sample" : `sample ${duration(node.sampleAge)} old`;
   const labels = [...Object.entries(detail.labels).map((pair) => pair.join("=")), ...detail.taints.map((each) => `taint ${each}`)];
   return [
@@ -98,7 +105,7 @@ export function nodeDetail(detail) {
     el("h3", "Windows"),
     table(["", ">Now", ">5 min", ">10 min", ">15 min"], signalRows),
     el("h3", "Holds"),
-    detail.holds.length ? table(["<Pod", "Stage", ">Cores", ">Memory"], detail.holds.map(holdRow)) : quiet("None: the metrics show every pod here."),
+    detail.holds.length ? table(["<Pod", "Stage", ">Cores", ">Unseen"], detail.holds.map(holdRow)) : quiet("None: the metrics show every pod here."),
     el("details", el("summary", "Labels and taints"), el("ul", labels.map((text) => el("li", text)))),
   ];
 }
@@ -138,23 +145,28 @@ export function eviction(plan) {
     pod.action === "evict"
       ? el("span", el("strong.warn", plan.mode === "enforce" ? "evict" : "would evict"), pod.destination && [" → ", nodeLink(pod.destination)])
       : el("span.quiet", `stays: ${pod.reason}`);
-  const podTable = (pods) =>
-    table(["<Pod", ">CPU", ">Memory", "Plan"], pods.map((pod) => [pod.pod, percent(pod.cpu), percent(pod.mem), Object.assign(action(pod), { title: pod.detail })]));
-  const nodePlan = (node) => {
-    const victims = node.pods.filter((pod) => pod.action === "evict");
-    const others = node.pods.filter((pod) => pod.action !== "evict");
-    return [
-      el("p", el("strong", nodeLink(node.name)), ` ${node.summary}`),
-      victims.length > 0 && podTable(victims),
-      others.length > 0 && el("details", el("summary", `${others.length} pods stay`), podTable(others)),
-    ];
-  };
+  const nodes = plan.nodes.slice(0, MOST_PLANS);
+  const podsThat = (wanted) => nodes.flatMap((node) => node.pods.filter((pod) => pod.action === wanted).map((pod) => [node, pod]));
+  const levels = (node) =>
+    Object.entries(node.thresholds)
+      .filter(([resource, threshold]) => node.use[resource] > threshold - HYSTERESIS)
+      .map(([resource]) => `${RESOURCE_NAMES[resource]} ${percent(node.use[resource])} → ${percent(node.after[resource])}`)
+      .join(", ");
+  const podCells = (pod) => [pod.pod, percent(pod.cpu), percent(pod.mem), Object.assign(action(pod), { title: pod.detail })];
+  const [victims, others] = [podsThat("evict"), podsThat("stay")];
+  const victimRow = ([node, pod]) => [nodeLink(node.name), levels(node), ...podCells(pod)];
+  const otherRow = ([node, pod]) => [nodeLink(node.name), ...podCells(pod)];
+  const unfinished = nodes.filter((node) => !node.relieved || !node.pods.some((pod) => pod.action === "evict"));
   const recentRow = (each) => [el("span.quiet", clock(each.time)), each.pod, nodeLink(each.node), nodeLink(each.landedOn), each.state];
-  const idle = plan.mode === "off" ? "Eviction is off." : "No node needs relief.";
+  const idle = plan.mode === "off" ? "Eviction is off." : plan.time ? "No node needs relief." : "No plan has been made yet.";
   return [
     plan.stopped.map((each) => el("p.bad", `Stopped: ${each.message}`)),
     plan.warnings.map((text) => el("p.warn", text)),
-    plan.nodes.length ? plan.nodes.slice(0, MOST_PLANS).map((node) => el("div.plan", nodePlan(node))) : quiet(idle),
+    !nodes.length && quiet(idle),
+    victims.length > 0 && table(["Node", "Use", "<Pod", ">CPU", ">Memory", "Plan"], victims.map(victimRow)),
+    unfinished.map((node) => el("p", nodeLink(node.name), ` (${levels(node)}): ${node.summary}`)),
+    others.length > 0 &&
+      el("details", el("summary", `${count(others.length)} pods stay`), table(["Node", "<Pod", ">CPU", ">Memory", "Plan"], others.map(otherRow))),
     plan.nodes.length > MOST_PLANS && quiet(`${plan.nodes.length - MOST_PLANS} more nodes; see loadaware evict.`),
     plan.backoffs.map((each) => quiet(`${each.workload} is left alone until ${clock(each.until)}: ${each.reason}`)),
     plan.recent.length > 0 && [el("h3", "Evicted in the last hour"), table(["Time", "<Pod", "From", "To", "State"], plan.recent.map(recentRow))],
