@@ -114,7 +114,12 @@ def test_a_paused_leader_evicts_nothing_when_it_wakes(start_daemon, control_plan
         control_plane.patch("Pod", name, {"metadata": {"annotations": None}})
     paused.thaw()
     assert not leads(paused)
-    wait_for(lambda: paused.metric("loadaware_eviction_planned_pods") == 1, what="the old leader to see the work")
+
+    def sees_the_work():
+        assert paused.metric("loadaware_eviction_planned_pods") == 1, paused.get("/api/v1/evictions").text
+        return True
+
+    wait_for(sees_the_work)
     passes = paused.metric("loadaware_eviction_pass_duration_seconds_count")
     wait_for(lambda: paused.metric("loadaware_eviction_pass_duration_seconds_count") >= passes + 2)
     assert (paused.metric("loadaware_evictions_total"), len(control_plane.list("Pod"))) == (0, 2)

@@ -39,17 +39,19 @@ class Kubelet:
 
     def _sync(self, pod):
         metadata = pod["metadata"]
-        name, namespace, same_pod = metadata["name"], metadata["namespace"], {"uid": metadata["uid"]}
+        name, namespace = metadata["name"], metadata["namespace"]
         try:
             if "deletionTimestamp" in metadata:
-                options = {"gracePeriodSeconds": 0, "preconditions": same_pod}
+                options = {"gracePeriodSeconds": 0, "preconditions": {"uid": metadata["uid"]}}
                 self._api.request("DELETE", self._api.path("Pod", name, namespace), options)
             elif pod["status"]["phase"] == "Pending":
-                changes = {"metadata": same_pod, "status": running_status(pod["spec"]["containers"])}
+                # With the version, a status that the test has set in the meantime is not overwritten.
+                unchanged = {"resourceVersion": metadata["resourceVersion"]}
+                changes = {"metadata": unchanged, "status": running_status(pod["spec"]["containers"])}
                 self._api.patch("Pod", name, changes, namespace, "status")
         except ApiError as error:
-            gone_or_replaced = error.status in (404, 409, 422)
-            if not gone_or_replaced:
+            gone_or_changed = error.status in (404, 409)
+            if not gone_or_changed:
                 raise
 
     def stop(self):
