@@ -1,5 +1,6 @@
 """Keeps the age of a sample true when our clock steps, or differs from the source's."""
 
+import math
 import time
 from collections.abc import Callable
 from email.utils import parsedate_to_datetime
@@ -17,26 +18,28 @@ def http_date(header: str) -> float | None:
 
 
 class SourceClock:
-    """`offset` is our time less the source's."""
+    """Three clocks: the machine's, a steady one that ignores its steps back, and the source's."""
 
     def __init__(self, clock: Callable[[], float]) -> None:
+        # Steady time less the source's.
         self.offset = 0.0
+        # The machine's time less steady time.
+        self.stepped = 0.0
+        # How far the source's clock has been set back in all, and the time up to which it runs for a second time.
+        self.set_back = 0.0
+        self.repeats_until = -math.inf
         self._clock = clock
         self._mark = (clock(), time.monotonic())
-        self._known = False
+        self._last_told: float | None = None
         self._doubted: tuple[float, float] | None = None
 
-    def step_back(self) -> float:
-        """How far our clock was set back since the last call, as a negative number, else 0.
-
-        A step forward needs no care: it makes samples look older, until the next ones arrive.
-        """
+    def steady(self) -> float:
+        """A step forward needs no care: it makes samples look older, until the next ones arrive."""
         before, self._mark = self._mark, (self._clock(), time.monotonic())
         step = (self._mark[0] - before[0]) - (self._mark[1] - before[1])
-        if step > -TOLERANCE:
-            return 0.0
-        self.offset += step
-        return step
+        if step <= -TOLERANCE:
+            self.stepped += step
+        return self._mark[0] - self.stepped
 
     def agrees(self, source_time: float, sent: float, received: float) -> bool:
         """Take in the time that a reply says it was made, and say whether the reply can be trusted.
@@ -49,12 +52,15 @@ class SourceClock:
         def fits(offset: float) -> bool:
             return low - TOLERANCE <= offset <= high + TOLERANCE
 
-        if self._known and not fits(self.offset):
+        if self._last_told is not None and not fits(self.offset):
             doubted, self._doubted = self._doubted, (low, source_time)
             if doubted is None or source_time <= doubted[1] or not fits(doubted[0]):
                 return False
+            if source_time < self._last_told:
+                self.repeats_until = max(self.repeats_until, received - self.offset)
+                self.set_back += low - self.offset
         if not low <= self.offset <= high:
             # The end that makes samples look older.
             self.offset = low
-        self._known, self._doubted = True, None
+        self._last_told, self._doubted = source_time, None
         return True

@@ -48,6 +48,30 @@ class Outcome:
 
 
 @dataclass
+class Repeat:
+    """The source's clock was set back, so samples that it already held would pass for new when their time came.
+
+    Up to `until`, polls therefore look ahead, and a node's samples count only after the last one that was seen early.
+    """
+
+    until: float
+    _seen_to: float = -math.inf
+    # No poll saw the time before this in advance.
+    _unseen_to: float = -math.inf
+    _held_to: dict[str, float] = field(default_factory=dict)
+
+    def screen(self, good: Samples, early: Samples, names: Sequence[str], now: float, seen_to: float) -> Samples:
+        if self._seen_to < min(now, self.until):
+            self._unseen_to = min(now, self.until)
+        self._seen_to = max(self._seen_to, seen_to)
+        floor = np.array([self._held_to.get(name, -math.inf) for name in names])
+        early = early.where(early.times <= min(seen_to, self.until))
+        np.maximum.at(floor, early.nodes, early.times)
+        self._held_to = dict(zip(names, floor.tolist(), strict=True))
+        return good.where(good.times > np.maximum(floor[good.nodes], self._unseen_to))
+
+
+@dataclass
 class Feed:
     signal: str
     # The furthest that a poll looks back, and the history that the windows keep.
@@ -57,6 +81,7 @@ class Feed:
     outcome: Outcome | None = None
     gaps: list[Gap] = field(default_factory=list)
     summaries: dict[str, tuple[tuple[float, float], ...]] | None = None
+    repeat: Repeat | None = None
     _started: bool = False
     _polls: int = 0
     _chunk: float = _LONGEST_CHUNK
@@ -84,7 +109,7 @@ class Feed:
 
     def note_coverage(self, span: Span, before: FloatArray, after: FloatArray, names: Sequence[str]) -> None:
         """After a poll, work out what history is missing, from each node's newest time before and after it."""
-        oldest = span.end - self.keep
+        oldest = max(span.end - self.keep, self.repeat.until if self.repeat else -math.inf)
         if not self._started:
             self.gaps, self._behind = [Gap(oldest, span.start + _OVERLAP)], {}
             self._started = True
@@ -113,7 +138,7 @@ class Feed:
         """It may have been too much for the source, or for our limits."""
         self._chunk = max(self._chunk / 2, _SHORTEST_CHUNK)
 
-    def screen(self, cleaned: Cleaned, names: Sequence[str]) -> tuple[Samples, dict[str, int]]:
+    def screen(self, cleaned: Cleaned, names: Sequence[str], now: float) -> tuple[Samples, dict[str, int]]:
         """The samples to keep, and how many were dropped that the last poll had not dropped already.
 
         A sample refused for its date stays refused, or it would pass for fresh once that date came.
@@ -125,12 +150,10 @@ class Feed:
         dropped = {reason: set(keys(samples)) for reason, samples in cleaned.dropped.items()}
         counts = {reason: len(found - self._refused) for reason, found in dropped.items()}
         good, self._refused = cleaned.good, set().union(*dropped.values())
-        early = dropped["future"]
         if self._early:
-            barred = np.fromiter((key in self._early for key in keys(good)), bool, len(good.nodes))
-            early.update(keys(good.where(barred)))
-            good = good.where(~barred)
-        self._early = early
+            good = good.where(np.fromiter((key not in self._early for key in keys(good)), bool, len(good.nodes)))
+        # One answer may lack a sample that a later one has again.
+        self._early = dropped["future"] | {key for key in self._early if now - self.keep < key[1] < now + self.lookback}
         return good, counts
 
     def with_summaries(self, stats: SignalStats, names: Sequence[str], now: float) -> SignalStats:

@@ -53,7 +53,7 @@ class Watcher:
         self._budget = max(0.9 * poll_interval, _SHORTEST_BUDGET)
         self._clock = clock
         self._source_clock = SourceClock(clock)
-        lookback = max(stale_after, 2 * poll_interval, _SHORTEST_LOOKBACK)
+        self._lookback = lookback = max(stale_after, 2 * poll_interval, _SHORTEST_LOOKBACK)
         self._store = Store(provider.signals, retention=retention, stale_after=stale_after, lookback=lookback)
         self._telemetry = Telemetry(provider.signals)
         self.collector = self._telemetry.registry
@@ -67,7 +67,6 @@ class Watcher:
         self._findings: list[Finding] = []
         self._deeper_findings: list[Finding] = []
         self._logged: dict[tuple[str, str, str], Finding] = {}
-        self._unapplied_step = 0.0
 
     def subscribe(self, callback: Callable[[Snapshot], None]) -> None:
         """Call back after every poll, whether or not it succeeded."""
@@ -121,11 +120,8 @@ class Watcher:
             await self._read_live(started + self._budget)
             await self._backfill(started + self._budget)
             await self._store.forget_silent(self._now() - self._source_clock.offset)
-            now = self._now()
-            self._store.windows.shift(self._unapplied_step)
-            self._unapplied_step = 0.0
-            snapshot = await asyncio.to_thread(self._store.snapshot, now, self._source_clock.offset)
-            self.snapshot = _shifted(snapshot, self._unapplied_step)
+            snapshot = await asyncio.to_thread(self._store.snapshot, self._now(), self._source_clock.offset)
+            self.snapshot = _shifted(snapshot, self._source_clock.stepped)
             self._assess()
             self._publish()
             self._telemetry.duration.observe(time.monotonic() - started)
@@ -151,13 +147,14 @@ class Watcher:
             self._now()
 
     def _now(self) -> float:
-        """Our clock. If it has been set back, every time we hold moves with it, so that no sample gets younger."""
-        if step := self._source_clock.step_back():
+        """Steady time, as the store holds it. Readers use the machine's clock, so the snapshot follows its steps."""
+        before = self._source_clock.stepped
+        now = self._source_clock.steady()
+        if step := self._source_clock.stepped - before:
             log.warning("the clock was set back by %.0fs", -step)
-            self._unapplied_step += step
             self.snapshot = _shifted(self.snapshot, step)
             self._publish()
-        return self._clock()
+        return now
 
     def _publish(self) -> None:
         for callback in self._subscribers:
@@ -167,7 +164,8 @@ class Watcher:
         store, clock = self._store, self._source_clock
         asked_at = self._now() - clock.offset
         spans = {name: feed.live_span(asked_at, store.windows.newest(name)) for name, feed in store.feeds.items()}
-        first_offset = clock.offset
+        first_offset, first_set_back = clock.offset, clock.set_back
+        ahead = self._lookback if asked_at < clock.repeats_until else 0.0
         answers: Answers = {}
         pending = dict(spans)
         with suppress(_Unanswered):
@@ -182,11 +180,14 @@ class Watcher:
                 with attempt:
                     if attempt.num > 1:
                         self._telemetry.retries.inc()
-                    answers |= await self._ask(pending, deadline, backfill=False)
+                    answers |= await self._ask(pending, deadline, ahead=ahead)
                     pending = {name: spans[name] for name, answer in answers.items() if _may_pass(answer)}
                     if pending and time.monotonic() < deadline - self._budget / 3:
                         raise _Unanswered
 
+        if seconds := clock.set_back - first_set_back:
+            log.warning("the source's clock was set back by %.0fs", seconds)
+            store.set_back(seconds, clock.repeats_until)
         for signal, answer in answers.items():
             feed = store.feeds[signal]
             if isinstance(answer, SourceError):
@@ -194,18 +195,14 @@ class Watcher:
                 self._telemetry.failures.labels(signal).inc()
                 continue
             feed.error = None
-            now = self._now()
             moved = first_offset - clock.offset
             span = Span(spans[signal].start + moved, spans[signal].end + moved)
-            dropped = await store.take_live(feed, answer, span, self._stored_offset(), now - clock.offset + TOLERANCE)
+            newest_allowed = self._now() - clock.offset + TOLERANCE
+            dropped = await store.take_live(feed, answer, span, clock.offset, newest_allowed, ahead)
             for reason, count in dropped.items():
                 self._telemetry.dropped.labels(signal, reason).inc(count)
             if feed.outcome and feed.outcome.highest > -math.inf:
-                self._telemetry.last_success.labels(signal).set(now)
-
-    def _stored_offset(self) -> float:
-        """The offset to times as the windows hold them, which take in a step of our clock only between reads."""
-        return self._source_clock.offset - self._unapplied_step
+                self._telemetry.last_success.labels(signal).set(self._clock())
 
     async def _backfill(self, deadline: float) -> None:
         feeds = self._store.feeds
@@ -221,29 +218,31 @@ class Watcher:
                 return
             for signal, answer in (await self._ask(spans, deadline, backfill=True)).items():
                 if isinstance(answer, Answer) and not answer.partial:
-                    await self._store.take_history(feeds[signal], answer, spans[signal], self._stored_offset())
+                    await self._store.take_history(feeds[signal], answer, spans[signal], self._source_clock.offset)
                 else:
                     log.debug("%s: history must wait: %s", signal, getattr(answer, "partial", answer))
                     self._telemetry.backfill_failures.labels(signal).inc()
                     feeds[signal].chunk_failed()
                     able.remove(signal)
 
-    async def _ask(self, spans: Mapping[str, Span], deadline: float, *, backfill: bool) -> Answers:
-        sent = self._now() - self._unapplied_step
+    async def _ask(
+        self, spans: Mapping[str, Span], deadline: float, *, backfill: bool = False, ahead: float = 0.0
+    ) -> Answers:
+        sent = self._now()
         self._throttled = {name: pause for name, pause in self._throttled.items() if pause[0] > time.monotonic()}
         answers: Answers = {name: self._throttled[name][1] for name in spans if name in self._throttled}
-        spans = {name: span for name, span in spans.items() if name not in answers}
+        spans = {name: Span(span.start, span.end + ahead) for name, span in spans.items() if name not in answers}
         if not spans:
             return answers
         timeout = max(deadline - time.monotonic(), 0.1)
-        request = Request(spans, min(max(self._poll_interval, 1), 60), timeout, backfill, self._store.nodes)
+        request = Request(spans, min(max(self._poll_interval, 1), 60), timeout, backfill, self._store.nodes, ahead)
         try:
             # The provider keeps to the timeout for each signal. This is for one that does not.
             async with asyncio.timeout(timeout + 0.05 * self._budget):
                 reading = await self.provider.read(request)
             received = self._now()
             told = None if backfill else reading.source_time
-            if told is not None and not self._source_clock.agrees(told, sent + self._unapplied_step, received):
+            if told is not None and not self._source_clock.agrees(told, sent, received):
                 jump = told - (received - self._source_clock.offset)
                 fix = "Run NTP on both machines, and let no proxy cache the source's replies."
                 raise SourceError(f"ignoring a reply dated {jump:+.0f}s from the time due", check="clock", fix=fix)
@@ -277,7 +276,7 @@ class Watcher:
             passed = {"source": f"{self.provider.name} answers", "auth": f"{self.provider.name} accepts our requests"}
             findings += [Finding(c, True, text) for c, text in passed.items() if all(e.check != c for e in errors)]
         if len(errors) < len(feeds):
-            findings.append(clock_finding(self._source_clock.offset))
+            findings.append(clock_finding(self._source_clock.offset + self._source_clock.stepped))
         for signal, feed in feeds.items():
             findings += signal_findings(feed, self.snapshot, self.stale_after)
             telemetry.unmatched_nodes.labels(signal).set(int(np.isnan(self.snapshot.signals[signal].latest).sum()))

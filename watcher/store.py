@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from watcher.feed import Feed, Outcome
+from watcher.feed import Feed, Outcome, Repeat
 from watcher.intake import Joined, clean, flatten, join
 from watcher.join import Match, NodeIdentity, NodeIndex
 from watcher.pacing import paced
@@ -46,15 +46,22 @@ class Store:
             if (silent := newest < now - self.windows.keep).any():
                 await self._rename(self.windows.names[row] for row in np.flatnonzero(~silent))
 
+    def set_back(self, seconds: float, repeats_until: float) -> None:
+        self.windows.set_back(seconds)
+        for feed in self.feeds.values():
+            feed.repeat = Repeat(repeats_until)
+
     async def take_live(
-        self, feed: Feed, answer: Answer, span: Span, offset: float, newest_allowed: float
+        self, feed: Feed, answer: Answer, span: Span, offset: float, newest_allowed: float, ahead: float
     ) -> dict[str, int]:
         """Take in a poll's answer, and return the numbers of samples newly dropped, by reason."""
         joined = await self._join(answer)
         names = self.windows.names
         samples = await flatten(joined.by_node, self._rows, newest_allowed)
         cleaned = clean(samples, share=feed.is_share, newest_allowed=newest_allowed)
-        good, dropped = feed.screen(cleaned, names)
+        good, dropped = feed.screen(cleaned, names, span.end)
+        if feed.repeat and span.end - feed.keep < feed.repeat.until:
+            good = feed.repeat.screen(good, cleaned.dropped["future"], names, newest_allowed, span.end + ahead)
         before = self.windows.newest(feed.signal)
         await asyncio.to_thread(
             self.windows.add, feed.signal, good.nodes, good.times, good.values, offset=offset, revise=answer.provisional

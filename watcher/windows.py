@@ -216,10 +216,11 @@ class Windows:
             due = rank == turn
             ring.push(nodes[due], times[due], values[due], offset)
 
-    def shift(self, seconds: float) -> None:
-        """Follow a step of the reader's clock, so that every sample keeps its age."""
+    def set_back(self, seconds: float) -> None:
+        """Follow the source's clock back, so that every sample keeps its age and new ones come after it."""
         for ring in self._rings.values():
-            ring.latest_time += seconds
+            ring.times -= seconds
+            ring.newest -= seconds
 
     def snapshot(self, now: float, *, offset: float = 0.0) -> Snapshot:
         """Statistics over the windows that end at `now`. As in Prometheus, a window leaves out its left edge."""

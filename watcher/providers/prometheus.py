@@ -77,7 +77,8 @@ class PrometheusProvider(Provider):
         async def read_signal(signal: str) -> Answer:
             span = request.spans[signal]
             if now is not None:
-                span = Span(now - (span.end - span.start), now)
+                end = now + request.ahead
+                span = Span(end - (span.end - span.start), end)
             if signal in self._configured:
                 answer = await self._run(self._configured[signal], span, request.step)
             else:
