@@ -19,8 +19,8 @@ from tests.support.process import Process
 
 CALLS = 300
 BUSY_SECONDS = 45
-# The scheduler has work of its own between two calls.
-BUSY_PAUSE = 0.002
+# About the scheduler's own work between two calls at this size.
+PAUSE = 0.002
 # How many pods in a row belong to one workload.
 STREAMS = {"bursts of 100 replicas": 100, "each pod of another workload": 1}
 BUSY = {"pollInterval": "2s", "history": {"interval": "10s"}, "nodeScore": {"minInterval": "0.2s"}}
@@ -36,6 +36,12 @@ COUNTERS = {
 }
 
 
+def round_trips(client, requests):
+    for request in requests:
+        time.sleep(PAUSE)
+        yield client.call(request)[0]
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--nodes", type=int, default=5000)
@@ -49,7 +55,7 @@ def main():
         ]
 
     def median_of(client, requests):
-        return statistics.median(client.call(request)[0] for request in requests)
+        return statistics.median(round_trips(client, requests))
 
     missed, quiet = False, {}
     with large_cluster(options.nodes) as cluster:
@@ -76,9 +82,7 @@ def main():
                 while time.monotonic() < until:
                     # Unless a list is under way, this starts another.
                     cluster.control(("expire", "pods"))
-                    for request in batch(in_a_row):
-                        time.sleep(BUSY_PAUSE)
-                        times.append(ours.call(request)[0])
+                    times += round_trips(ours, batch(in_a_row))
             done = ", ".join(f"{cluster.metric(series) - before[name]:.0f} {name}" for name, series in COUNTERS.items())
             median, p99, worst = np.percentile(times, [50, 99, 100]) * 1e3
             ratio = p99 / 1e3 / quiet[stream]

@@ -1,7 +1,6 @@
 """Gives each node name a row that stays put, so that everything known about nodes can live in arrays."""
 
 from collections.abc import Sequence
-from itertools import repeat
 from typing import Any, Final
 from weakref import WeakSet
 
@@ -12,6 +11,7 @@ from loadaware.arrays import IntArray
 
 # Stands for any node that we have not heard of: it has no size, pods or load.
 BLANK_ROW: Final = 0
+_HASH_MASK: Final = 2**17 - 1
 
 
 class Column:
@@ -39,6 +39,10 @@ class Rows:
         # Counts changes to any row's pods or holds, and notes each row's last.
         self.changes = 0
         self.changed_at = self.column(dtype=np.int64)
+        # In a large heap, hundreds of lookups in `index` each miss the CPU's caches several times. These arrays answer
+        # for all but the few names whose hashes end alike. Whole hashes are keyed and 64 bits long, and do not collide.
+        self._by_hash = np.zeros(_HASH_MASK + 1, np.int32)
+        self._hashes = self.column(dtype=np.int64)
 
     def column(self, shape: tuple[int, ...] = (), dtype: DTypeLike = np.float64, fill: float = 0) -> Column:
         """A column that follows the rows for as long as its owner keeps it. A freed row goes back to `fill`."""
@@ -47,7 +51,12 @@ class Rows:
         return column
 
     def find(self, names: Sequence[str]) -> IntArray:
-        return np.fromiter(map(self.index.get, names, repeat(BLANK_ROW)), np.intp, len(names))
+        """The blank row for a name that has none."""
+        hashes = np.fromiter(map(hash, names), np.int64, len(names))
+        rows = self._by_hash.take(hashes & _HASH_MASK).astype(np.intp)
+        for position in (self._hashes.values.take(rows) != hashes).nonzero()[0].tolist():
+            rows[position] = self.index.get(names[position], BLANK_ROW)
+        return rows
 
     def touch(self, row: int) -> None:
         self.changes += 1
@@ -58,6 +67,7 @@ class Rows:
         if row is None:
             row = self.index[name] = self._free.pop() if self._free else self._append()
             self.names[row] = name
+            self._by_hash[hash(name) & _HASH_MASK], self._hashes.values[row] = row, hash(name)
         return row
 
     def free(self, row: int) -> None:

@@ -11,7 +11,7 @@ from loadaware.arrays import IntArray
 from loadaware.cluster.holds import Estimate, Holds
 from loadaware.cluster.load import Load
 from loadaware.cluster.records import Node, Pod
-from loadaware.cluster.rows import BLANK_ROW, Column, Rows
+from loadaware.cluster.rows import Column, Rows
 from watcher.snapshot import CPU, MEMORY, Snapshot
 
 # How long a decided pod is counted without being bound: Kubernetes' longest wait for a permit. A pod that our watch
@@ -114,7 +114,7 @@ class Cluster:
     def decide(self, pod: Pod, row: int, estimate: Estimate) -> bool:
         """Count the pod on the node that we picked, unless it is bound already or the node is unknown."""
         self.withdraw(pod.uid)
-        if pod.uid in self.row_of or row == BLANK_ROW:
+        if pod.uid in self.row_of or self.rows.names[row] not in self.nodes:
             return False
         self.decided_at[pod.uid] = self.clock()
         self._place(pod, row)

@@ -1,5 +1,6 @@
 """The `filter` and `prioritize` verbs, answered from memory."""
 
+import asyncio
 import logging
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -118,7 +119,9 @@ class Extender(Service):
 
     def _prioritize(self, _: Candidates, pod: Pod, names: list[str]) -> list[HostScore]:
         settings, profile = self.runtime.settings.extender, self._profile(pod)
-        decision = self.runtime.placer.prioritize(pod, profile, names) if profile else None
+        decision = self.runtime.placer.propose(pod, profile, names) if profile else None
+        # The scheduler's one loop waits for the reply, and need not wait for our bookkeeping.
+        asyncio.get_running_loop().call_soon(self.runtime.placer.commit)
         if decision is None or settings.shadow:
             return [HostScore(name, 0) for name in names[: settings.shortlist]]
         return host_scores(decision, names, settings)

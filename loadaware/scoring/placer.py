@@ -34,12 +34,10 @@ class Decision:
     scores: Scores
     # Our score plus what the scheduler's own preferences are expected to add, on our scale.
     standing: FloatArray
-    # An index into `nodes`.
+    # Our pick: its index in `nodes`, its row and its name.
     best: int
-
-    @property
-    def node(self) -> str:
-        return self.nodes.cluster.rows.names[int(self.nodes.rows[self.best])]
+    row: int
+    node: str
 
 
 class Placer:
@@ -56,6 +54,7 @@ class Placer:
         self._stock = StockScorers(self.cluster)
         self._sampler = Sampler()
         self._just_filtered: tuple[str, Sequence[str], Verdict] | None = None
+        self._proposed: Decision | None = None
         self.cluster.estimator = self.estimate
         self.cluster.on_outcome.append(self._unreserve_if_lost)
         self.set_profiles(specs)
@@ -87,16 +86,25 @@ class Placer:
         return Nodes(self.cluster, rows, self.cluster.clock(), profile.estimate(pod))
 
     def filter(self, pod: Pod, profile: Profile, names: Sequence[str]) -> Verdict:
+        self.commit()
         nodes, verdict = self._begin(pod, profile, names)
         survivors = np.flatnonzero(verdict.passed).tolist()
         self._just_filtered = (pod.uid, [names[index] for index in survivors], verdict)
         if len(survivors) == 1:
             # The scheduler does not ask for scores when one node is left.
-            self._decide(pod, profile, nodes.subset(verdict.passed), verdict)
+            self._proposed = self._decide(pod, profile, nodes.subset(verdict.passed), verdict)
+            self.commit()
         return verdict
 
     def prioritize(self, pod: Pod, profile: Profile, names: Sequence[str]) -> Decision | None:
         """Pick the best of the nodes and count the pod there. None if no node passes the filters."""
+        decision = self.propose(pod, profile, names)
+        self.commit()
+        return decision
+
+    def propose(self, pod: Pod, profile: Profile, names: Sequence[str]) -> Decision | None:
+        """`prioritize` without its `commit`, which can then run while the reply is on its way."""
+        self.commit()
         filtered, self._just_filtered = self._just_filtered, None
         if filtered and filtered[:2] == (pod.uid, names) and len(names) > 1:
             nodes, verdict = self.view(pod, profile, names), filtered[2]
@@ -107,9 +115,19 @@ class Placer:
         if not np.count_nonzero(passed):
             return None
         chosen = self._sampler.sample(passed, profile.spec.percentage_to_score)
-        return self._decide(
-            pod, profile, nodes if np.count_nonzero(chosen) == len(nodes) else nodes.subset(chosen), verdict
-        )
+        if np.count_nonzero(chosen) < len(chosen):
+            nodes = nodes.subset(chosen)
+        self._proposed = self._decide(pod, profile, nodes, verdict)
+        return self._proposed
+
+    def commit(self) -> None:
+        """Count the proposed pod on its node, if that is still to be done."""
+        decision, self._proposed = self._proposed, None
+        if decision is not None:
+            for listener in self.on_decision:
+                listener(decision)
+            if self.cluster.decide(decision.pod, decision.row, decision.nodes.incoming):
+                decision.profile.notify("reserve", decision.pod, decision.node)
 
     def _begin(self, pod: Pod, profile: Profile, names: Sequence[str]) -> tuple[Nodes, Verdict]:
         # A pod that we are asked about again did not get the node that we picked before.
@@ -128,12 +146,9 @@ class Placer:
         if np.count_nonzero(nodes.rows) < len(nodes):
             # Nothing can be held on a node that our watch has not shown yet.
             standing[nodes.rows == BLANK_ROW] = -np.inf
-        decision = Decision(pod, profile, verdict, nodes, scores, standing, _best(standing, nodes))
-        for listener in self.on_decision:
-            listener(decision)
-        if self.cluster.decide(pod, int(nodes.rows[decision.best]), nodes.incoming):
-            profile.notify("reserve", pod, decision.node)
-        return decision
+        best = _best(standing, nodes)
+        row = nodes.rows.item(best)
+        return Decision(pod, profile, verdict, nodes, scores, standing, best, row, self.cluster.rows.names[row])
 
     def _unreserve_if_lost(self, pod: Pod, picked: str) -> None:
         profile = self.profile_for(pod)

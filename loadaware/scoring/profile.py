@@ -133,13 +133,16 @@ class Profile:
 
     def score(self, pod: Pod, nodes: Nodes) -> Scores:
         """The weighted mean of the scorers. One that abstains or fails gives 0 to every node."""
-        total, by_plugin = np.zeros(len(nodes)), {}
-        if len(nodes):
+        count = len(nodes)
+        if count:
             self.notify("preScore", pod, nodes)
+        by_plugin = {}
         for plugin in self.at["score"]:
-            scores = self.guarded(plugin, _checked_scores, plugin, pod, nodes) if len(nodes) else None
-            by_plugin[plugin.name] = np.zeros(len(nodes)) if scores is None else scores
-            total += by_plugin[plugin.name] * self.spec.weights[plugin.name]
+            scores = self.guarded(plugin, _checked_scores, plugin, pod, nodes) if count else None
+            by_plugin[plugin.name] = np.zeros(count) if scores is None else scores
+        if len(by_plugin) == 1:
+            return Scores(by_plugin[self.at["score"][0].name].copy(), by_plugin)
+        total = sum((scores * self.spec.weights[name] for name, scores in by_plugin.items()), np.zeros(count))
         return Scores(total / max(self._total_weight, 1), by_plugin)
 
     def confine(self, pod: Pod, nodes: Nodes, best: int) -> BoolArray | None:
@@ -215,7 +218,7 @@ def _checked_scores(plugin: Plugin[Any], pod: Pod, nodes: Nodes) -> FloatArray |
     if result is None:
         return None
     scores = np.asarray(result, dtype=np.float64)
-    # NaN fails both comparisons.
-    if scores.shape != (len(nodes),) or not (scores.min() >= 0 and scores.max() <= 100):
+    # These are quicker than min and max, and stop at any NaN, which fails both comparisons.
+    if scores.shape != (len(nodes),) or not (scores[scores.argmin()] >= 0 and scores[scores.argmax()] <= 100):
         raise ValueError("scores must be one number from 0 to 100 for each node")
     return scores

@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from loadaware.cluster.holds import unseen_share
+from loadaware.cluster.rows import BLANK_ROW, Rows
 from loadaware.cluster.view import Nodes
 from tests.support.objects import pod
 from tests.support.world import World, as_pod, only
@@ -179,3 +180,13 @@ def test_rows_are_reused_and_derived_columns_follow_their_nodes():
         world.add_node(f"m{index:03}", cpu=index + 2)
     assert len(world.cluster.rows.names) == 201
     assert Nodes.all(world.cluster).take(cores).tolist() == list(range(2, 202))
+
+
+def test_every_name_finds_its_row_also_when_hashes_end_alike():
+    rows, names = Rows(), [f"n{index}" for index in range(5000)]
+    for name in names:
+        rows.claim(name)
+    for name in names[::3]:
+        rows.free(rows.index[name])
+    asked = [*names, "", "unknown"]
+    assert rows.find(asked).tolist() == [rows.index.get(name, BLANK_ROW) for name in asked]
