@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from functools import partial
+from typing import Final
 
 from loadaware.cluster.load import RESOURCES
 from loadaware.cluster.records import Pod
@@ -19,6 +20,8 @@ from loadaware.eviction.steering import Steering
 from loadaware.eviction.usage import UsageOf
 from loadaware.nodescore.status import Pool
 from loadaware.scoring.placer import Placer
+
+_SAME_MOMENT: Final = 5.0
 
 
 class Evictor:
@@ -102,8 +105,8 @@ class Evictor:
         """Call before the eviction is sent."""
         pod = move.pod
         siblings = self._cluster.siblings.get(pod.sibling_key, {}).values()
-        # Creation times are whole seconds, so an earlier victim's replacement may be as new as this one's will be.
-        replacements = {each.replacement for each in self.ledger.evictions}
+        # Creation times are whole seconds, so the last victim's replacement may be as new as this one's will be.
+        replacements = {each.replacement for each in self.ledger.evictions if self.now - each.at < _SAME_MOMENT}
         eviction = Eviction(
             uid=pod.uid,
             pod=pod.key,

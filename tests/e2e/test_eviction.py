@@ -56,7 +56,9 @@ def test_a_hot_node_sheds_pods_within_their_budget_until_it_is_cool(
     daemon = start_daemon(*FLAGS, "--eviction=enforce", config=config)
     daemon.start_scheduler()
     api.create(budget("web", "web", maxUnavailable=1))
-    api.create(objects.deployment("web", 5))
+    # This takes the place of the scheduler's default spreading, which would keep the replacements off the source too.
+    no_spread = [{"topologyKey": "none", "maxSkew": 1, "whenUnsatisfiable": "ScheduleAnyway"}]
+    api.create(objects.deployment("web", 5, topologySpreadConstraints=no_spread))
     wait_for(lambda: pods_by_node()["hot"] == 5)
     wait_for(lambda: "no destination" in report(daemon)["nodes"][0]["summary"] if report(daemon)["nodes"] else None)
 
@@ -170,24 +172,20 @@ def test_the_taint_follows_the_heat_and_leaves_other_taints_alone(cluster, start
 
 
 def test_the_follower_keeps_the_replacement_off_the_leaders_source(cluster, start_daemon):
-    cluster.heat(0.7)
     cluster.add_pods()
     flags = (*FLAGS, "--eviction=enforce", "--leader-elect", "--leader-lease-duration=10m")
-    # Without the overload filter, packing makes the hot node the best one for any other pod.
-    packing = {"multiPoint": {"disabled": [{"name": "*"}]}, "score": {"enabled": [{"name": "TargetLoadPacking"}]}}
-    arguments = [{"name": "TargetLoadPacking", "args": {"targetUtilization": 90}}]
-    config = {"profiles": [{"plugins": packing, "pluginConfig": arguments}]}
-    leader = start_daemon(*flags, config=config)
+    leader = start_daemon(*flags)
     wait_for(lambda: report(leader)["leader"])
-    follower = start_daemon(*flags, config=config)
+    follower = start_daemon(*flags)
     cluster.heat()
-    wait_for(lambda: len(cluster.evicted()) == len(report(follower)["recent"]) == 2 and report(follower)["nodes"])
+    wait_for(lambda: len(cluster.evicted()) == len(report(follower)["recent"]) == 2)
+    cluster.heat(0.2)
+    wait_for(lambda: follower.nodes()["hot"]["cpu"] == pytest.approx(0.2))
 
-    def best_for(app):
-        pod = objects.pod(f"{app}-{time.time_ns()}", owner=("ReplicaSet", app))
-        scores = follower.post("/extender/prioritize", {"Pod": pod, "NodeNames": ["hot", "b", "c"]}).json()
-        return max(scores, key=lambda each: each["Score"])["Host"]
+    def refusals(app):
+        question = {"Pod": objects.pod(f"{app}-new", owner=("ReplicaSet", app)), "NodeNames": ["hot", "b", "c"]}
+        return follower.post("/extender/filter", question).json().get("FailedAndUnresolvableNodes") or {}
 
-    assert best_for("other") == "hot"
-    assert best_for("web") != "hot"
-    assert (len(cluster.evicted()), follower.metric("loadaware_evictions_total")) == (2, 0)
+    assert refusals("other") == {}
+    assert refusals("web") == {"hot": "Eviction: a pod of this workload was just evicted from it"}
+    assert follower.metric("loadaware_evictions_total") == 0

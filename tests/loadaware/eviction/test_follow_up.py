@@ -59,6 +59,30 @@ def test_a_replacement_that_lands_elsewhere_takes_its_hold_along():
     assert (held(world, picked), held(world, other)) == pytest.approx((0, 2000))
 
 
+def test_the_replacement_of_an_earlier_eviction_is_not_taken_for_this_ones():
+    world, victim = after_an_eviction()
+    world.start(world.successor(victim), "b")
+    world.review()
+    world.advance(1000)
+    (second,) = world.evict()
+    assert world.evictor.ledger.evictions[1].replacement == ""
+    world.start(world.successor(second), "c")
+    world.review()
+    assert [each.landed_on for each in world.evictor.ledger.evictions] == ["b", "c"]
+
+
+def test_two_victims_of_one_second_each_get_their_own_replacement():
+    world = HotWorld(hot=0.85, b=0.1, c=0.1)
+    for n in range(10):
+        world.run(f"web-{n}", "hot", 0.06, app="web")
+    for move, node in zip(world.plan().moves, "bc", strict=True):
+        world.evictor.record(move)
+        world.cluster.delete_pod(move.pod.uid)
+        world.start(world.successor(move.pod), node)
+    world.review()
+    assert [each.landed_on for each in world.evictor.ledger.evictions] == ["b", "c"]
+
+
 def test_relief_fades_as_the_metrics_take_it_in_and_then_nothing_is_left():
     world, victim = after_an_eviction()
     world.start(world.successor(victim), "b")
