@@ -16,6 +16,8 @@ from loadaware.daemon import run_daemon
 from loadaware.demo.cluster import SimulatedCluster
 from loadaware.demo.story import Story
 from loadaware.listeners import plan_listeners
+from loadaware.scoring.registry import plugin_class
+from loadaware.scoring.spec import ProfileSpec
 from watcher.runtime import LogLevel, run_until_stopped, set_up_logging
 
 # Above this many nodes, samples come as rarely as in a real cluster, to save time and memory.
@@ -36,15 +38,18 @@ def command(
     source = {"metricProvider": {"type": "KubernetesMetricsServer"}}
     loaded = config_from(quick | source | {"listen": listen, "eviction": {"mode": eviction.value}})
     if config:
-        profile = replace(load_config(config).profiles[0], scheduler_name=None)
-        if "NodeScore" in profile.args:
-            raise ConfigError(
-                f"{config}: the NodeScore plugin reads another daemon's scores, and the demo has no other"
-            )
-        loaded = replace(loaded, profiles=[profile])
+        loaded = replace(loaded, profiles=[_profile_from(config)])
     plan_listeners(loaded.settings)
     set_up_logging(level=log_level)
     run_until_stopped(_run(loaded, SimulatedCluster(nodes, scrape_interval)))
+
+
+def _profile_from(path: Path) -> ProfileSpec:
+    profile = load_config(path).profiles[0]
+    # A plugin's background task may connect to any address in its arguments.
+    if outward := [name for name in profile.args if plugin_class(name).implements("run")]:
+        raise ConfigError(f"{path}: the demo cannot run plugins that read data of their own: {', '.join(outward)}")
+    return replace(profile, scheduler_name=None)
 
 
 async def _run(config: Config, cluster: SimulatedCluster) -> None:

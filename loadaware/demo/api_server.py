@@ -82,8 +82,8 @@ class SimulatedApi(KubeApi):
         timeout: float = 30,
     ) -> bytes:
         await asyncio.sleep(0)
-        if path in ("/version", "/apis"):
-            return b'{"groups":[]}'
+        if path == "/version":
+            return b"{}"
         target, part, selected = _parse(path, params)
         if handler := self.handlers.get((method, f"{target.kind}/{part}" if part else target.kind)):
             return msgspec.json.encode(handler(target))

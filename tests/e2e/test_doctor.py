@@ -119,3 +119,17 @@ def test_pods_with_no_scheduler_are_a_fault_until_one_calls_and_then_explain_say
     wait_for(lambda: daemon.metric("loadaware_findings", check="scheduler") == 0)
     wait_for(lambda: daemon.metric("loadaware_placements_total", outcome="followed") == 1)
     assert "bound to a, which we picked" in run_loadaware("explain", "default/p", "--url", daemon.url).stdout
+
+
+def test_a_follower_answers_for_the_replica_that_the_scheduler_calls(doctor, two_nodes, start_daemon):
+    def start():
+        address = f"127.0.0.1:{free_port()}"
+        return start_daemon("--leader-elect", "--advertise-address", address, address=address)
+
+    leader = start()
+    wait_for(lambda: leader.metric("loadaware_leader") == 1)
+    follower = start()
+    leader.post("/extender/prioritize", {"Pod": pod("p"), "NodeNames": ["a", "b"]}).raise_for_status()
+    reply = wait_for(lambda: follower.get("/api/v1/decisions/default/p") or None)
+    assert reply.json()["decision"]["pick"]["name"] == "a"
+    assert re.search(r"^ok +scheduler +a scheduler last called", doctor("--url", follower.url).stdout, re.MULTILINE)
