@@ -4,8 +4,7 @@ from typing import Any, Final
 
 from loadaware.config.errors import ConfigError, validate
 from loadaware.config.model import Configuration, ProfileSettings
-from loadaware.config.profiles import DEFAULT_BINDER, PLANNING_DEFAULTS, Dialect, resolve_profile
-from loadaware.scoring.registry import ALIASES
+from loadaware.config.profiles import DEFAULT_BINDER, PLANNING_DEFAULTS, Dialect, resolve_profile, unused_arguments
 from loadaware.scoring.spec import ProfileSpec
 
 CLUSTERNET: Final = Dialect(
@@ -38,9 +37,5 @@ def read_clusternet(document: dict[str, Any]) -> tuple[Configuration, list[Profi
             raise ConfigError(f"{path}.schedulerName: required when there is more than one profile")
         named = profile.model_copy(update={"scheduler_name": profile.scheduler_name or "default"})
         specs.append(resolve_profile(named, path, CLUSTERNET, settings.percentage_of_clusters_to_score))
-        notes += [
-            f"{path}: {entry.name} has arguments but is not enabled"
-            for entry in profile.plugin_config
-            if ALIASES.get(entry.name, entry.name) not in (*specs[-1].args, DEFAULT_BINDER)
-        ]
+        notes += unused_arguments(profile, specs[-1], path, CLUSTERNET.foreign)
     return settings, specs, notes

@@ -24,6 +24,10 @@ def read_documents(path: Path) -> list[dict[str, Any]]:
         raise ConfigError(f"cannot read the file: {error.strerror}") from None
     if len(content) > MAX_FILE_BYTES:
         raise ConfigError("the file is larger than the limit of 1 MiB")
+    return parse_documents(content)
+
+
+def parse_documents(content: bytes) -> list[dict[str, Any]]:
     documents = [document for document in _parse(content) if document is not None]
     if not documents:
         raise ConfigError("the file is empty")

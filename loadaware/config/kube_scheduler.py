@@ -6,9 +6,10 @@ from typing import Any, Final
 from pydantic import ConfigDict, Field
 
 from loadaware.cluster.records import DEFAULT_SCHEDULER
-from loadaware.config.errors import validate
-from loadaware.config.model import PluginConfig, Plugins, PluginSet, ProfileSettings, SchedulerName, Section
-from loadaware.config.profiles import Dialect, resolve_profile
+from loadaware.config.errors import ConfigError, validate
+from loadaware.config.model import PluginConfig, Plugins, PluginSet, ProfileSettings, Section
+from loadaware.config.profiles import Dialect, resolve_profile, unused_arguments
+from loadaware.scoring.registry import plugin_names
 from loadaware.scoring.spec import STOCK_WEIGHTS, ProfileSpec
 
 # We score for these two where a profile enables them as scorers. The stock scheduler never does beside us.
@@ -26,8 +27,18 @@ _RETIRED: Final = (
     *("NodePreferAvoidPods", "NodeResourcesLeastAllocated", "NodeResourcesMostAllocated", "RequestedToCapacityRatio"),
     *("SelectorSpread", "ServiceAffinity"),
 )
+# Plugins of scheduler-plugins and kosmos that we have no counterpart of.
+_NOT_PROVIDED: Final = (
+    *("CapacityScheduling", "CrossNodePreemption", "NetworkOverhead", "NodeMetadata", "PodState", "QOSSort"),
+    *("SySched", "TopologicalSort", "LeafNodeDistribution", "LeafNodeTaintToleration", "LeafNodeVolumeBinding"),
+)
+# Older releases of these plugins made their own connection to the API server, and kept their own cache.
+_RETIRED_ARGUMENTS: Final = {
+    "Coscheduling": ("kubeConfigPath", "kubeMaster", "podGroupGCIntervalSeconds", "podGroupExpirationTimeSeconds"),
+    "NodeResourceTopologyMatch": ("kubeconfigpath", "masteroverride", "namespaces"),
+}
 # Upstream's plugins replace the stock ones at these points. Ours work from outside, and need the stock ones there.
-_NEVER_DISABLED: Final = ("queueSort", "bind", "PrioritySort")
+_NEVER_DISABLED: Final = ("queueSort", "bind", "PrioritySort", "DefaultBinder")
 _NEEDED_FOR_TOLERATION: Final = ("postFilter", "DefaultPreemption")
 _CARRIED_KEYS: Final = (
     *("clientConnection", "leaderElection", "parallelism", "percentageOfNodesToScore", "extenders"),
@@ -43,7 +54,7 @@ class _Plugins(Plugins):
 
 
 class _Profile(Section):
-    scheduler_name: SchedulerName = DEFAULT_SCHEDULER
+    scheduler_name: str = Field(default=DEFAULT_SCHEDULER, pattern=r"^[A-Za-z0-9][-A-Za-z0-9_.]*$", max_length=253)
     percentage_of_nodes_to_score: int | None = None
     plugins: _Plugins = _Plugins()
     plugin_config: list[PluginConfig] = Field(default_factory=list)
@@ -70,23 +81,51 @@ def split(document: dict[str, Any]) -> Split:
     notes = [f"{key} is left to kube-scheduler" for key in stock]
     understood = ("apiVersion", "kind", "profiles", *_CARRIED_KEYS)
     notes += [f"{key} is ignored: today's kube-scheduler has no such key" for key in document if key not in understood]
+    if (lease := stock.get("leaderElection", {})).get("resourceLock", "leases") != "leases":
+        stock["leaderElection"] = lease | {"resourceLock": "leases"}
+        notes.append("leaderElection.resourceLock becomes leases: today's kube-scheduler has no other")
 
     specs = []
     for index, profile in enumerate(profiles):
         path = f"profiles[{index}]"
         scorers = {entry.name for entry in (*profile.plugins.score.enabled, *profile.plugins.multi_point.enabled)}
         foreign = [name for name in (*_STOCK, *_RETIRED) if name not in scorers or name not in REQUEST_SCORERS]
-        ours = ProfileSettings(
-            scheduler_name=profile.scheduler_name, plugins=profile.plugins, plugin_config=profile.plugin_config
-        )
+        foreign += _idle_upstream_plugins(profile.plugins, path)
+        configs = list(map(_without_retired_arguments, profile.plugin_config))
+        ours = ProfileSettings(plugins=profile.plugins, plugin_config=configs)
+        ours = ours.model_copy(update={"scheduler_name": profile.scheduler_name})
         spec = resolve_profile(ours, path, Dialect(foreign=foreign, lenient=True), 100)
         specs.append(replace(spec, stock_weights=_stock_weights(profile.plugins)))
-        notes += _profile_notes(profile, foreign, path)
+        notes += [*_profile_notes(profile, foreign, path), *unused_arguments(ours, spec, path, foreign)]
     return Split(specs, stock | {"profiles": list(map(_stock_profile, profiles, specs))}, notes)
 
 
 def _lists(plugins: _Plugins) -> dict[str, PluginSet]:
     return {field.alias or name: getattr(plugins, name) for name, field in _Plugins.model_fields.items()}
+
+
+def _idle_upstream_plugins(plugins: _Plugins, path: str) -> list[str]:
+    """Those that we lack. To drop an enabled one would drop its rule, such as a quota, in silence."""
+    lacking = [name for name in _NOT_PROVIDED if name not in plugin_names()]
+    enabled = {
+        entry.name: f"{path}.plugins.{point}"
+        for point, lists in _lists(plugins).items()
+        for entry in lists.enabled
+        if entry.name in lacking and point != "queueSort"
+    }
+    if enabled:
+        advice = "Remove it, and enable any stock plugin that it replaced, or leave its pods to their present scheduler"
+        raise ConfigError(
+            "\n".join(
+                f"{where}: neither loadaware nor kube-scheduler has {name}. {advice}" for name, where in enabled.items()
+            )
+        )
+    return lacking
+
+
+def _without_retired_arguments(entry: PluginConfig) -> PluginConfig:
+    retired = _RETIRED_ARGUMENTS.get(entry.name, ())
+    return PluginConfig(name=entry.name, args={key: value for key, value in entry.args.items() if key not in retired})
 
 
 def _profile_notes(profile: _Profile, foreign: list[str], path: str) -> list[str]:
@@ -96,10 +135,13 @@ def _profile_notes(profile: _Profile, foreign: list[str], path: str) -> list[str
     notes = [
         f"{path}: {name} is left to kube-scheduler" if name in _STOCK else f"{path}: {name} is gone from kube-scheduler"
         for name in dict.fromkeys(named)
-        if name in foreign
+        if name in foreign and name not in _NOT_PROVIDED
     ]
+    for config in profile.plugin_config:
+        retired = [key for key in _RETIRED_ARGUMENTS.get(config.name, ()) if key in config.args]
+        notes += [f"{path}: {config.name} no longer has the argument {key}, so it is ignored" for key in retired]
     for entry in profile.plugins.queue_sort.enabled:
-        if entry.name not in foreign:
+        if entry.name not in _STOCK:
             notes.append(f"{path}: {entry.name} is ignored at queueSort: an extender cannot order the queue")
     return notes
 

@@ -8,12 +8,12 @@ from typing import Any
 
 from loadaware.config import kube_scheduler
 from loadaware.config.clusternet import read_clusternet
-from loadaware.config.documents import read_documents
+from loadaware.config.documents import parse_documents, read_documents
 from loadaware.config.errors import ConfigError, nearest, validate
 from loadaware.config.model import Configuration, ProfileSettings
-from loadaware.config.profiles import OWN, resolve_profile
+from loadaware.config.profiles import OWN, resolve_profile, unused_arguments
 from loadaware.plugins.trimaran import TrimaranArgs
-from loadaware.scoring.registry import ALIASES, plugin_class
+from loadaware.scoring.registry import plugin_class
 from loadaware.scoring.spec import ProfileSpec
 from watcher.settings import ProviderSettings
 from watcher.snapshot import WINDOWS
@@ -51,10 +51,8 @@ def load_config(path: Path | None) -> Config:
     if path is None:
         return config_from({})
     try:
-        document, *others = read_documents(path)
-        if others:
-            raise ConfigError(f"expected one YAML document, found {len(others) + 1}")
-        return config_from(document)
+        document = _sole(read_documents(path))
+        return config_from(_inside(document) if document.get("kind") == "ConfigMap" else document)
     except ConfigError as error:
         raise ConfigError("\n".join(f"{path}: {line}" for line in str(error).splitlines())) from None
 
@@ -73,6 +71,8 @@ def config_from(document: dict[str, Any]) -> Config:
     for name, count in Counter(spec.name for spec in config.profiles).items():
         if count > 1:
             raise ConfigError(f"profiles: {count} profiles have the schedulerName {name}")
+    if not config.settings.extender.foresee:
+        config = replace(config, profiles=[replace(spec, stock_weights={}) for spec in config.profiles])
     return _with_plugins_source(config)
 
 
@@ -90,17 +90,31 @@ def overridden(config: Config, changes: Mapping[str, Any]) -> Config:
     return replace(config, settings=validate(Configuration, data))
 
 
+def _sole(documents: list[dict[str, Any]]) -> dict[str, Any]:
+    if len(documents) > 1:
+        raise ConfigError(f"expected one YAML document, found {len(documents)}")
+    return documents[0]
+
+
+def _inside(config_map: dict[str, Any]) -> dict[str, Any]:
+    """Upstream ships a scheduler's configuration in a ConfigMap, and `kubectl get` gives it back in one."""
+    data = config_map.get("data")
+    if not isinstance(data, dict) or [type(text) for text in data.values()] != [str]:
+        raise ConfigError("data: a ConfigMap must have exactly one entry, with the configuration as its text")
+    [(key, text)] = data.items()
+    try:
+        return _sole(parse_documents(text.encode(errors="replace")))
+    except ConfigError as error:
+        raise ConfigError(f"data.{key}: {error}") from None
+
+
 def _own(document: dict[str, Any]) -> Config:
     settings = validate(Configuration, document)
     specs, notes = [], []
     for index, profile in enumerate(settings.profiles or [ProfileSettings()]):
-        spec = resolve_profile(profile, f"profiles[{index}]", OWN, settings.percentage_of_clusters_to_score)
-        specs.append(spec if settings.extender.foresee else replace(spec, stock_weights={}))
-        notes += [
-            f"profiles[{index}]: {entry.name} has arguments but is not enabled"
-            for entry in profile.plugin_config
-            if ALIASES.get(entry.name, entry.name) not in spec.args
-        ]
+        path = f"profiles[{index}]"
+        specs.append(resolve_profile(profile, path, OWN, settings.percentage_of_clusters_to_score))
+        notes += unused_arguments(profile, specs[-1], path, OWN.foreign)
     return Config(settings, specs, notes)
 
 

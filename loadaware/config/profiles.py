@@ -68,6 +68,15 @@ def resolve_profile(settings: ProfileSettings, path: str, dialect: Dialect, perc
     return spec
 
 
+def unused_arguments(settings: ProfileSettings, spec: ProfileSpec, path: str, foreign: Collection[str]) -> list[str]:
+    """A note for each `pluginConfig` entry that has no effect."""
+    return [
+        f"{path}: {entry.name} has arguments but is not enabled"
+        for entry in settings.plugin_config
+        if ALIASES.get(entry.name, entry.name) not in (*spec.args, *foreign)
+    ]
+
+
 def _refuse_binding_hooks(spec: ProfileSpec, path: str) -> None:
     for point in ("permit", "preBind", "postBind"):
         for name in spec.points[point]:

@@ -63,7 +63,8 @@ def test_a_file_of_a_released_format_opens_whole(path):
         ("profiles: [{plugins: {scor: {}}}]", "profiles[0].plugins.scor: unknown key; did you mean score?"),
         (
             "profiles: [{plugins: {score: {enabled: [{name: TargetLoadPaking}]}}}]",
-            "profiles[0].plugins.score.enabled[0].name: unknown plugin TargetLoadPaking; did you mean TargetLoadPacking?",
+            "profiles[0].plugins.score.enabled[0].name: unknown plugin TargetLoadPaking; "
+            "did you mean TargetLoadPacking?",
         ),
         ("profiles: [{plugins: {filter: {disabled: [{name: Overlod}]}}}]", "did you mean Overload?"),
         (
