@@ -8,6 +8,7 @@ import typer
 
 from loadaware.config.errors import ConfigError
 from loadaware.config.loader import load_config
+from loadaware.extender.scheduler_config import wiring_warnings
 from loadaware.listeners import plan_listeners
 from loadaware.runtime import build_placer
 
@@ -21,7 +22,10 @@ def command(
     if broken := [name for profile in build_placer(config, time.time).profiles.values() for name in profile.failures]:
         raise ConfigError(f"{file}: the plugin {broken[0]} failed to start")
     provider = config.settings.metric_provider
-    typer.echo(f"{file} is valid\nmetrics: {provider.type} {provider.address or ''}".rstrip())
+    # The metrics server is reached through the API server, whatever address the file gives.
+    address = provider.address if provider.type != "KubernetesMetricsServer" else None
+    source = f"{provider.type} {address or ''}" if config.reads_metrics else "none are polled, as no plugin reads load"
+    typer.echo(f"{file} is valid\nmetrics: {source}".rstrip())
     for spec in config.profiles:
         typer.echo(f"profile {spec.name}:" if spec.scheduler_name else "profile default, for any scheduler name:")
         for point, names in spec.points.items():
@@ -30,3 +34,5 @@ def command(
                 typer.echo(f"  {point}: {', '.join(shown)}")
     for note in config.notes:
         typer.echo(f"note: {note}")
+    for warning in wiring_warnings(config):
+        typer.echo(f"warning: {warning}")

@@ -1,5 +1,6 @@
 """`loadaware scheduler-config`."""
 
+import textwrap
 from typing import Annotated
 
 import typer
@@ -7,7 +8,7 @@ import yaml
 
 from loadaware.cli.options import ConfigFile, Shadow
 from loadaware.config.loader import load_config, overridden
-from loadaware.extender.scheduler_config import ClientTls, scheduler_config
+from loadaware.extender.scheduler_config import ClientTls, scheduler_config, wiring_warnings
 
 
 def command(
@@ -25,4 +26,9 @@ def command(
     """Print the KubeSchedulerConfiguration that wires a stock scheduler to the daemon."""
     loaded = overridden(load_config(config), {"extender.shadow": shadow})
     document = scheduler_config(loaded, url, scheduler_name, ClientTls(ca_file, cert_file, key_file))
+    for warning in wiring_warnings(loaded, scheduler_name):
+        typer.echo(f"warning: {warning}", err=True)
+        # The file outlives the terminal.
+        comment = textwrap.wrap(f"WARNING: {warning}", 110, break_on_hyphens=False)
+        output.write("".join(f"# {line}\n" for line in comment))
     output.write(yaml.safe_dump(document, sort_keys=False))

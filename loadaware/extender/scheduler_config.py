@@ -1,6 +1,7 @@
 """The KubeSchedulerConfiguration that wires a stock scheduler to the daemon."""
 
 import copy
+import re
 import time
 from dataclasses import dataclass
 from typing import Any, Final
@@ -40,7 +41,7 @@ def scheduler_config(config: Config, url: str, scheduler_name: str | None, tls: 
         # With the default Lease, a second scheduler would wait for ever behind the cluster's own, or displace it.
         lease = stock.setdefault("leaderElection", {})
         if lease.get("resourceName", "kube-scheduler") == "kube-scheduler":
-            lease["resourceName"] = next(iter(profiles))
+            lease["resourceName"] = "-".join(re.findall("[a-z0-9]+", next(iter(profiles)).lower()))
         lease.setdefault("leaderElect", True)
     entries = _entries(profiles, list(stock_profiles.values()), config)
     if any("bindVerb" in each for each in entries) and any(each.get("bindVerb") for each in others):
@@ -57,10 +58,43 @@ def scheduler_config(config: Config, url: str, scheduler_name: str | None, tls: 
     }
 
 
+def wiring_warnings(config: Config, scheduler_name: str | None = None) -> list[str]:
+    """Where that scheduler would do less than the configuration seems to ask."""
+    if config.settings.extender.shadow:
+        return []
+    profiles, warnings = _profiles_by_name(config, scheduler_name), []
+    stock_profiles = {each["schedulerName"]: each for each in config.stock.get("profiles", ())}
+    if not _entries(profiles, [], config):
+        warnings.append("no plugin of loadaware's is enabled for scheduling, so the scheduler will never call it")
+    for name, profile in profiles.items():
+        if "Coscheduling" in profile.plugins and "Coscheduling" not in profile.spec.points["permit"]:
+            warnings.append(f"a PodGroup of {name} CAN START IN PART: enable Coscheduling at permit")
+        elif "Coscheduling" in profile.plugins and _needs_marker(profiles):
+            warnings.append(
+                f'a PodGroup of {name} CAN START IN PART unless each of its pods has `{BIND_MARKER}: "0"` in a '
+                "container's resources.limits. Only those pods wait for their group, so that an outage of loadaware "
+                "stops no others. To leave the limits alone, give the groups a second scheduler of their own "
+                "(scheduler-config --scheduler-name NAME)"
+            )
+        warnings += [
+            f"{entry['name']} will not score for {name}, so its {key} has no effect: list it under score.enabled"
+            for entry in stock_profiles.get(name, {}).get("pluginConfig", ())
+            for key in ("scoringStrategy", "resources")
+            if key in entry["args"] and entry["name"] in REQUEST_SCORERS
+            if profile.at["score"] and entry["name"] not in profile.spec.weights
+        ]
+    return warnings
+
+
 def _profiles_by_name(config: Config, scheduler_name: str | None) -> dict[str, Profile]:
     profiles = build_placer(config, time.time).profiles
     if scheduler_name is None:
-        return {name or DEFAULT_SCHEDULER: profile for name, profile in profiles.items()}
+        # A profile that names the default scheduler beats the one that serves any.
+        return {
+            name or DEFAULT_SCHEDULER: profiles.get(name or DEFAULT_SCHEDULER, each) for name, each in profiles.items()
+        }
+    if not re.fullmatch(r"[A-Za-z0-9][-A-Za-z0-9_.]{0,252}", scheduler_name):
+        raise ConfigError("--scheduler-name must be letters, digits and - _ . such as load-aware")
     profile = profiles.get(scheduler_name) or profiles.get(None)
     if profile is None:
         served = ", ".join(map(str, profiles))
@@ -69,9 +103,19 @@ def _profiles_by_name(config: Config, scheduler_name: str | None) -> dict[str, P
 
 
 def _connection(url: str, tls: ClientTls) -> dict[str, Any]:
-    parts = urlsplit(url)
-    if parts.scheme not in ("http", "https") or not parts.hostname or parts.query or parts.fragment:
+    url = url.strip()
+    try:
+        parts = urlsplit(url)
+        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        usable = False
+    # The entry fails open, so the scheduler would pass over a bad address in silence.
+    if not usable or re.search(r"[\s?#]", url):
         raise ConfigError("--url must be the daemon's http or https address, such as http://127.0.0.1:2020")
+    if bool(tls.cert_file) != bool(tls.key_file):
+        raise ConfigError("--cert-file and --key-file go together")
+    if (tls.ca_file or tls.cert_file) and parts.scheme != "https":
+        raise ConfigError("--ca-file, --cert-file and --key-file need an https --url")
     connection: dict[str, Any] = {"urlPrefix": f"{url.rstrip('/').removesuffix('/extender')}/extender"}
     # `enableHTTPS` is left out: the scheme turns TLS on, and without a CA that flag turns verification off.
     files = {"caFile": tls.ca_file, "certFile": tls.cert_file, "keyFile": tls.key_file}
@@ -137,10 +181,14 @@ def _entries(
     return entries
 
 
+def _needs_marker(profiles: dict[str, Profile]) -> bool:
+    """Naming a second scheduler that binds through us is a pod's way to opt in. Any other needs the marker."""
+    return DEFAULT_SCHEDULER in profiles or not all(binds(profile.spec) for profile in profiles.values())
+
+
 def _bind_entry(profiles: dict[str, Profile], stock_profiles: list[dict[str, Any]]) -> dict[str, Any]:
     entry: dict[str, Any] = {"bindVerb": "bind", "ignorable": False, "httpTimeout": f"{LONGEST_PERMIT + 120}s"}
-    # Naming a second scheduler that binds through us is a pod's way to opt in. Any other scheduler needs the marker.
-    if DEFAULT_SCHEDULER in profiles or not all(binds(profile.spec) for profile in profiles.values()):
+    if _needs_marker(profiles):
         # `ignoredByScheduler` would replace such a list. A marker of quantity 0 fits every node without it.
         has_own_list = any(
             each["args"].get("ignoredResources") for stock in stock_profiles for each in stock.get("pluginConfig", ())
