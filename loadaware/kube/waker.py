@@ -1,6 +1,7 @@
 """Brings back pods that our filters refused.
 
 The scheduler parks such a pod for up to five minutes, and falling load is no event to it. An edit to the pod is.
+Which pods wait is known only in memory, so after a restart or a reload all that we may have refused are tried again.
 """
 
 import asyncio
@@ -11,8 +12,10 @@ from prometheus_client import Counter
 
 from loadaware.cluster.records import Pod
 from loadaware.cluster.view import Nodes
+from loadaware.plugins.preemption_retry import may_await_our_consent, retry_preemption
 from loadaware.runtime import Runtime, Service
 from loadaware.scoring.profile import Verdict
+from loadaware.scoring.registry import plugin_names
 from watcher.kubernetes import KubeError
 from watcher.pacing import paced
 
@@ -36,13 +39,32 @@ class Waker(Service):
 
     async def run(self) -> None:
         runtime, checked = self.runtime, self.runtime.cluster.load.version
+        recalled = None
         while True:
             await asyncio.sleep(_TICK)
+            if runtime.ready and recalled is not runtime.placer.profiles:
+                recalled = runtime.placer.profiles
+                await self.recall()
             if checked != runtime.cluster.load.version:
                 checked = runtime.cluster.load.version
                 await self._check_parked()
             while runtime.to_wake:
                 await self._wake(runtime.to_wake.pop(next(iter(runtime.to_wake))))
+
+    async def recall(self) -> None:
+        """Wake the pods whose condition shows that they wait on an answer of ours."""
+        runtime, cluster = self.runtime, self.runtime.cluster
+        if runtime.settings.extender.shadow:
+            return
+        prefixes = [f"{name}: " for name in plugin_names()]
+        async for pod in paced([pod for pod in cluster.pods.values() if pod.refusal]):
+            profile = runtime.placer.profile_for(pod)
+            if profile is None or pod.uid in cluster.row_of or not cluster.nodes:
+                continue
+            if any(prefix in pod.refusal for prefix in prefixes):
+                runtime.wake(pod)
+            if may_await_our_consent(pod) and profile.implementing("preempt"):
+                await retry_preemption(runtime, pod, next(iter(cluster.nodes)))
 
     def _park(self, pod: Pod, nodes: Nodes, _: Verdict) -> None:
         if self.runtime.settings.extender.shadow:

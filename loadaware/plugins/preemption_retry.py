@@ -13,6 +13,11 @@ from watcher.kubernetes import KubeError
 log = logging.getLogger(__name__)
 
 
+def may_await_our_consent(pod: Pod) -> bool:
+    """By what the scheduler says when an extender has struck out every node, or when we did not answer."""
+    return "no candidate node for preemption" in pod.refusal or "/extender/preempt" in pod.refusal
+
+
 async def retry_preemption(host: Host, pod: Pod, node: str) -> None:
     try:
         for nominated in (node, None):

@@ -129,6 +129,11 @@ def test_a_protected_pod_survives_a_preemptor_until_its_toleration_ends(control_
     assert daemon.metric("loadaware_preemption_reviews_total", outcome="vetoed") >= 1
     assert not victim_is_gone()
 
+    # A new daemon knows of no veto, so it has the scheduler ask again.
+    daemon.restart()
+    wait_for(lambda: daemon.metric("loadaware_preemption_reviews_total", outcome="vetoed"), what="another veto")
+    assert not victim_is_gone()
+
     # No event marks the end, and by itself the scheduler would try again only after five minutes.
     ends_at = int(time.time()) + 4
     control_plane.patch("PriorityClass", "low", priority_class("low", 10, 1000, ends_at - started_at))
