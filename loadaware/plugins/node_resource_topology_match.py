@@ -12,6 +12,7 @@ from loadaware.cluster.demand import Amounts, Container
 from loadaware.cluster.records import Pod
 from loadaware.cluster.view import Nodes
 from loadaware.plugins.arguments import LARGEST_INT64, UpstreamArgs
+from loadaware.plugins.extender_binder import BIND_MARKER
 from loadaware.plugins.numa.allocation import Allocation, allocation_scores
 from loadaware.plugins.numa.cache import CacheArgs, TopologyCache
 from loadaware.plugins.numa.fingerprint import FINISHED
@@ -156,7 +157,13 @@ def _scopes(pod: Pod, zones: Zones, among: BoolArray) -> Iterable[tuple[BoolArra
 
 def _requests(pod: Pod, containers: Sequence[Container]) -> list[Amounts]:
     """A pod can be Guaranteed by its pod-level resources alone, with containers that request nothing."""
-    return [each.requests for each in containers if each.requests] or [pod.demand.requests]
+    requests = [_without_marker(each.requests) for each in containers]
+    return [each for each in requests if each] or [_without_marker(pod.demand.requests)]
+
+
+def _without_marker(requests: Amounts) -> Amounts:
+    """No zone lists it, and upstream's formulas mark a pod down for such a resource."""
+    return {resource: amount for resource, amount in requests.items() if resource != BIND_MARKER}
 
 
 def _describe_span(needed: float, closest: bool) -> str:

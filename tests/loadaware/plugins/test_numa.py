@@ -229,3 +229,11 @@ def test_arrays_agree_with_one_node_at_a_time(nodes, cores):
         wanted = [sum(cores)] if scope == "pod" else cores
         assert (f"n{index}" not in rejected) == plain_fits(free, wanted)
         assert scores[f"n{index}"] == plain_least_numa_nodes(free, costs, wanted)
+
+
+@pytest.mark.parametrize("scope", ["pod", "container"])
+@pytest.mark.parametrize("strategy", ["LeastAllocated", "MostAllocated", "BalancedAllocation", "LeastNUMANodes"])
+def test_the_marker_of_a_gang_member_changes_no_score(strategy, scope):
+    world = world_with(topology("n", zones(4, 8), scope=scope), strategy=strategy)
+    marked = pod_of(container(2, others={"loadaware.io/bind": "0"}))
+    assert world.scores(marked) == world.scores(pod_of(container(2))) != {"n": 0}
