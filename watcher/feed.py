@@ -98,6 +98,11 @@ class Feed:
     def start_over(self) -> None:
         self._started = False
 
+    def expect_new_nodes(self, total: int) -> None:
+        """A new node's newest sample may be older than any other's. In a large cluster, some node's is as old."""
+        if total < _LARGE_CLUSTER:
+            self._polls = -1
+
     def live_span(self, now: float, newest: FloatArray) -> Span:
         """Back to the oldest of the live nodes' newest samples, which follows the source's lag and its pace."""
         self._polls += 1

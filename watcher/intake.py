@@ -4,9 +4,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Final
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from watcher.batching import batches
 from watcher.join import Match
 from watcher.pacing import paced
 from watcher.providers.base import Series
@@ -24,7 +26,7 @@ DROP_REASONS: Final = ("not_finite", "out_of_range", "future")
 class Joined:
     """One signal's series, by node."""
 
-    by_node: dict[str, list[Series]] = field(default_factory=dict)
+    by_node: dict[str, Series] = field(default_factory=dict)
     unmatched: list[str] = field(default_factory=list)
     # What each refused series is called, and why it was refused.
     ambiguous: dict[str, str] = field(default_factory=dict)
@@ -40,41 +42,44 @@ class Samples:
         return Samples(self.nodes[keep], self.times[keep], self.values[keep])
 
 
-async def join(series: Sequence[Series], match: Callable[[Sequence[str]], Match]) -> Joined:
+async def join(series: Sequence[Series], match: Callable[[Sequence[str]], Match], newest_allowed: float) -> Joined:
     joined = Joined()
-    loose: dict[str, list[tuple[str, Series]]] = {}
-    async for item in paced(series):
-        if not len(item.times):
-            continue
-        nodes, loosely_as = match(item.names)
-        if not nodes:
-            joined.unmatched.append(item.names[0] if item.names else "(no node label)")
-        elif len(nodes) > 1:
-            joined.ambiguous[item.names[0]] = f"could be {' or '.join(nodes[:4])}"
-        elif loosely_as:
-            loose.setdefault(nodes[0], []).append((loosely_as, item))
-        else:
-            joined.by_node.setdefault(nodes[0], []).append(item)
+    # For the nodes with several series or a loose match: each series, and the name by which it matched loosely.
+    doubtful: dict[str, list[tuple[str, Series]]] = {}
+    async for batch in batches(series):
+        for item in batch:
+            if not len(item.times):
+                continue
+            found = match(item.names)
+            if not found.nodes:
+                joined.unmatched.append(item.names[0] if item.names else "(no node label)")
+            elif len(found.nodes) > 1:
+                joined.ambiguous[item.names[0]] = f"could be {' or '.join(found.nodes[:4])}"
+            elif found.loosely_as or found.nodes[0] in joined.by_node:
+                doubtful.setdefault(found.nodes[0], []).append((found.loosely_as, item))
+            else:
+                joined.by_node[found.nodes[0]] = item
 
-    async for node, candidates in paced(loose.items()):
-        hosts = sorted({host for host, _ in candidates})
+    async for node, candidates in paced(doubtful.items()):
+        hosts = sorted({host for host, _ in candidates} - {""})
         if node in joined.by_node:
             joined.unmatched += hosts
+            fitting = [joined.by_node.pop(node), *(item for host, item in candidates if not host)]
         elif len(hosts) > 1:
             joined.ambiguous[", ".join(hosts[:4])] = f"could each be {node}"
+            continue
         else:
-            joined.by_node[node] = [item for _, item in candidates]
-
-    async for node, found in paced([pair for pair in joined.by_node.items() if len(pair[1]) > 1]):
-        clusters = sorted({item.cluster for item in found} - {""})
+            fitting = [item for _, item in candidates]
+        clusters = sorted({item.cluster for item in fitting} - {""})
         if len(clusters) > 1:
             joined.ambiguous[node] = f"is in the clusters {' and '.join(clusters[:4])}"
-            del joined.by_node[node]
+        else:
+            joined.by_node[node] = _spliced(fitting, newest_allowed) if len(fitting) > 1 else fitting[0]
     return joined
 
 
-async def flatten(by_node: Mapping[str, list[Series]], rows: Mapping[str, int], newest_allowed: float) -> Samples:
-    """One stream for each node, however many series it has: replicas, or an exporter's old and new pod."""
+def _spliced(series: list[Series], newest_allowed: float) -> Series:
+    """One stream for a node with several series: replicas, or an exporter's old and new pod."""
 
     def rank(item: Series) -> tuple[float, float]:
         """Newest first, and of equals the busiest."""
@@ -82,20 +87,23 @@ async def flatten(by_node: Mapping[str, list[Series]], rows: Mapping[str, int], 
         usable = np.flatnonzero(np.isfinite(values) & (times <= newest_allowed))
         return max(zip(times[usable], values[usable], strict=True), default=(-np.inf, 0.0))
 
-    nodes, times, values = [], [], []
-    async for node, found in paced(by_node.items()):
-        lead, *others = found if len(found) == 1 else sorted(found, key=rank, reverse=True)
-        nodes.append(rows[node])
-        times.append(np.asarray(lead.times, np.float64))
-        values.append(np.asarray(lead.values, np.float64))
-        for other in others:
-            earlier = np.asarray(other.times) < times[-1].min()
-            times[-1] = np.append(np.asarray(other.times)[earlier], times[-1])
-            values[-1] = np.append(np.asarray(other.values)[earlier], values[-1])
-    counts = np.fromiter(map(len, times), np.intp)
-    return Samples(
-        np.repeat(np.array(nodes, np.intp), counts), np.concatenate([[], *times]), np.concatenate([[], *values])
-    )
+    lead, *others = sorted(series, key=rank, reverse=True)
+    times, values = np.asarray(lead.times), np.asarray(lead.values)
+    for other in others:
+        earlier = np.asarray(other.times) < times.min()
+        times = np.append(np.asarray(other.times)[earlier], times)
+        values = np.append(np.asarray(other.values)[earlier], values)
+    return msgspec.structs.replace(lead, times=times, values=values)
+
+
+async def flatten(by_node: Mapping[str, Series], rows: Mapping[str, int]) -> Samples:
+    nodes, times, values = [np.empty(0, np.intp)], [np.empty(0)], [np.empty(0)]
+    async for names in batches(list(by_node)):
+        series = [by_node[name] for name in names]
+        nodes.append(np.repeat([rows[name] for name in names], [len(item.times) for item in series]))
+        times.append(np.concatenate([item.times for item in series]))
+        values.append(np.concatenate([item.values for item in series]))
+    return Samples(np.concatenate(nodes), np.concatenate(times), np.concatenate(values))
 
 
 @dataclass(frozen=True)
@@ -106,6 +114,10 @@ class Cleaned:
     wrong_unit: bool
 
 
+def _distinct(nodes: IndexArray) -> int:
+    return int(np.count_nonzero(np.bincount(nodes)))
+
+
 def clean(samples: Samples, *, share: bool, newest_allowed: float) -> Cleaned:
     values = samples.values
     finite = np.isfinite(values) & np.isfinite(samples.times)
@@ -114,7 +126,7 @@ def clean(samples: Samples, *, share: bool, newest_allowed: float) -> Cleaned:
     outside = finite & ~future & ((values < low) | (values > high))
     good = finite & ~future & ~outside
     # Counted by node, so that one node with a run of bad samples is not taken for a wrong unit.
-    wrong_unit = share and len(np.unique(samples.nodes[outside])) > len(np.unique(samples.nodes[good]))
+    wrong_unit = share and _distinct(samples.nodes[outside]) > _distinct(samples.nodes[good])
     if wrong_unit:
         outside, good = outside | good, np.zeros_like(good)
     kept = samples.where(good)

@@ -1,17 +1,20 @@
 """Which node a series belongs to. A series that could belong to two belongs to neither."""
 
 import re
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import Final, NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Final
+
+import msgspec
 
 _WITH_PORT: Final = re.compile(r"\[(.+)\](?::\d+)?|([^:]+):\d+")
 _IP_ADDRESS: Final = re.compile(r"[\d.]+|.*:.*")
+# A few nodes are enough to refuse a series and to say why.
+_FEW: Final = 4
+
+_Table = dict[str, tuple[str, ...]]
 
 
-@dataclass(frozen=True, slots=True)
-class NodeIdentity:
+class NodeIdentity(msgspec.Struct, frozen=True, gc=False):
     """CPU is in millicores and memory in bytes."""
 
     name: str
@@ -20,11 +23,11 @@ class NodeIdentity:
     memory_capacity: float = 0.0
 
 
-class Match(NamedTuple):
+class Match(msgspec.Struct, frozen=True, gc=False):
     """The nodes that fit a series equally well. Only a match with exactly one is usable."""
 
     nodes: tuple[str, ...]
-    # The name that matched only as the short or long form of the node's.
+    # The series' own name, where that is not the node's: its short or long form, or another host's at its address.
     loosely_as: str = ""
 
 
@@ -41,35 +44,46 @@ def _shorter_forms(host: str) -> list[str]:
     return [host[:end] for end, character in enumerate(host[:253]) if character == "."]
 
 
+def _look_up(table: _Table, hosts: Sequence[str]) -> tuple[str, ...]:
+    if len(hosts) == 1:
+        return table.get(hosts[0], ())[:_FEW]
+    return tuple(sorted({node for host in hosts for node in table.get(host, ())[:_FEW]}))
+
+
 class NodeIndex:
     def __init__(self, nodes: Iterable[NodeIdentity] = ()) -> None:
-        self._by_name: dict[str, tuple[str, ...]] = defaultdict(tuple)
-        self._by_address: dict[str, tuple[str, ...]] = defaultdict(tuple)
-        self._by_short_name: dict[str, tuple[str, ...]] = defaultdict(tuple)
+        self._by_name: _Table = {}
+        self._by_address: _Table = {}
+        self._by_short_name: _Table = {}
         for node in nodes:
             self.add(node)
 
     def add(self, node: NodeIdentity) -> None:
-        name = node.name.lower()
-        for table, keys in (
-            (self._by_name, [name]),
-            (self._by_address, {host_of(address) for address in node.addresses}),
-            (self._by_short_name, _shorter_forms(name)),
-        ):
-            for key in keys:
-                # A few are enough to refuse a series and to say why.
-                table[key] = (*table[key][:3], node.name)
+        for table, key in self._entries(node):
+            table[key] = (*table.get(key, ()), node.name)
+
+    def remove(self, node: NodeIdentity) -> None:
+        for table, key in self._entries(node):
+            if others := tuple(name for name in table.pop(key) if name != node.name):
+                table[key] = others
 
     def match(self, names: Sequence[str]) -> Match:
         """Match the names that one series carries: by node name, else by address, else by short name."""
-        hosts = [host_of(name) for name in names]
-        for table in (self._by_name, self._by_address):
-            if found := {node for host in hosts for node in table.get(host, ())}:
-                return Match(tuple(sorted(found)))
+        hosts = list(map(host_of, names))
+        if found := _look_up(self._by_name, hosts):
+            return Match(found)
+        if found := _look_up(self._by_address, hosts):
+            # Addresses are reused, so a series with a name of its own may be that of a node that has gone.
+            own_name = hosts[0] not in self._by_address and not _IP_ADDRESS.fullmatch(hosts[0])
+            return Match(found, hosts[0] if own_name else "")
         loose: dict[str, str] = {}
         for host in hosts:
-            longer = self._by_short_name.get(host, ())
-            shorter = [node for form in _shorter_forms(host) for node in self._by_name.get(form, ())]
-            for node in (*longer, *shorter):
+            for node in (*_look_up(self._by_short_name, [host]), *_look_up(self._by_name, _shorter_forms(host))):
                 loose.setdefault(node, host)
         return Match(tuple(sorted(loose)), next(iter(loose.values()), ""))
+
+    def _entries(self, node: NodeIdentity) -> Iterator[tuple[_Table, str]]:
+        name = node.name.lower()
+        yield self._by_name, name
+        yield from ((self._by_address, host) for host in set(map(host_of, node.addresses)))
+        yield from ((self._by_short_name, form) for form in _shorter_forms(name))

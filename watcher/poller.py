@@ -12,6 +12,7 @@ from typing import Final
 import numpy as np
 import stamina
 
+from watcher.batching import discard
 from watcher.clock import TOLERANCE, SourceClock
 from watcher.findings import CHECKS, Finding
 from watcher.health import clock_finding, signal_findings
@@ -199,6 +200,7 @@ class Watcher:
             span = Span(spans[signal].start + moved, spans[signal].end + moved)
             newest_allowed = self._now() - clock.offset + TOLERANCE
             dropped = await store.take_live(feed, answer, span, clock.offset, newest_allowed, ahead)
+            await discard(answer.series)
             for reason, count in dropped.items():
                 self._telemetry.dropped.labels(signal, reason).inc(count)
             if feed.outcome and feed.outcome.highest > -math.inf:
@@ -219,6 +221,7 @@ class Watcher:
             for signal, answer in (await self._ask(spans, deadline, backfill=True)).items():
                 if isinstance(answer, Answer) and not answer.partial:
                     await self._store.take_history(feeds[signal], answer, spans[signal], self._source_clock.offset)
+                    await discard(answer.series)
                 else:
                     log.debug("%s: history must wait: %s", signal, getattr(answer, "partial", answer))
                     self._telemetry.backfill_failures.labels(signal).inc()

@@ -30,14 +30,20 @@ class Store:
             self.windows.set_smoothing(signal, 0.0)
 
     async def set_nodes(self, nodes: Mapping[str, NodeIdentity]) -> None:
-        index = NodeIndex()
-        async for node in paced(nodes.values()):
-            index.add(node)
-        if self.nodes is None:
-            for feed in self.feeds.values():
+        before = self.nodes or {}
+        gone = [node async for node in paced(before.values()) if nodes.get(node.name) != node]
+        new = [node async for node in paced(nodes.values()) if before.get(node.name) != node]
+        async for node in paced(gone):
+            self._index.remove(node)
+        async for node in paced(new):
+            self._index.add(node)
+        for feed in self.feeds.values():
+            if self.nodes is None:
                 feed.start_over()
+            elif new:
+                feed.expect_new_nodes(len(nodes))
+        self.nodes = nodes
         await self._rename(nodes)
-        self.nodes, self._index = nodes, index
 
     async def forget_silent(self, now: float) -> None:
         """With no list of nodes to say which still exist, a name goes once it has been silent for long."""
@@ -55,10 +61,10 @@ class Store:
         self, feed: Feed, answer: Answer, span: Span, offset: float, newest_allowed: float, ahead: float
     ) -> dict[str, int]:
         """Take in a poll's answer, and return the numbers of samples newly dropped, by reason."""
-        joined = await self._join(answer)
+        joined = await self._join(answer, newest_allowed)
         names = self.windows.names
-        samples = await flatten(joined.by_node, self._rows, newest_allowed)
-        cleaned = clean(samples, share=feed.is_share, newest_allowed=newest_allowed)
+        samples = await flatten(joined.by_node, self._rows)
+        cleaned = await asyncio.to_thread(clean, samples, share=feed.is_share, newest_allowed=newest_allowed)
         good, dropped = feed.screen(cleaned, names, span.end)
         if feed.repeat and span.end - feed.keep < feed.repeat.until:
             good = feed.repeat.screen(good, cleaned.dropped["future"], names, newest_allowed, span.end + ahead)
@@ -73,7 +79,7 @@ class Store:
         if answer.series and answer.series[0].summary:
             feed.summaries = feed.summaries or {}
             async for row in paced(good.nodes[good.times >= after[good.nodes]].tolist()):
-                summary = joined.by_node[names[row]][0].summary
+                summary = joined.by_node[names[row]].summary
                 if summary and all(math.isfinite(mean) for mean, _ in summary):
                     feed.summaries[names[row]] = summary
         examples = {
@@ -96,10 +102,10 @@ class Store:
 
     async def take_history(self, feed: Feed, answer: Answer, span: Span, offset: float) -> None:
         """Take in a chunk of the feed's first gap."""
-        by_node = (await self._join(answer)).by_node
+        by_node = (await self._join(answer, span.end)).by_node
         if (wanted := feed.gaps[0].nodes) is not None:
             by_node = {node: by_node[node] for node in wanted if node in by_node}
-        samples = await flatten(by_node, self._rows, span.end)
+        samples = await flatten(by_node, self._rows)
 
         def add() -> None:
             good = clean(samples, share=feed.is_share, newest_allowed=span.end).good
@@ -119,10 +125,10 @@ class Store:
             signals[signal] = self.feeds[signal].with_summaries(dated, snapshot.names, now)
         return replace(snapshot, signals=signals)
 
-    async def _join(self, answer: Answer) -> Joined:
+    async def _join(self, answer: Answer, newest_allowed: float) -> Joined:
         if self.nodes is not None:
-            return await join(answer.series, self._index.match)
-        joined = await join(answer.series, lambda names: Match(tuple(names[:1])))
+            return await join(answer.series, self._index.match, newest_allowed)
+        joined = await join(answer.series, lambda names: Match(tuple(names[:1])), newest_allowed)
         if joined.by_node.keys() - self._rows.keys():
             await self._rename(joined.by_node.keys() | self._rows.keys())
         return joined

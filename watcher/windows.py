@@ -64,8 +64,8 @@ class _Ring:
         """Column n becomes the old column `source[n]`, or an empty one for -1."""
 
         def pick(array: FloatArray, empty: float) -> FloatArray:
-            picked = np.full((*array.shape[:-1], len(source)), empty)
-            picked[..., source >= 0] = array[..., source[source >= 0]]
+            picked = array.take(source, axis=-1) if array.size else np.empty((*array.shape[:-1], len(source)))
+            picked[..., source < 0] = empty
             return picked
 
         self.times, self.values = pick(self.times, _EMPTY), pick(self.values, 0.0)

@@ -46,3 +46,11 @@ def test_match(names, expected):
 def test_a_nodes_own_name_always_finds_it_alone(names):
     index = NodeIndex(NodeIdentity(name, tuple(names)) for name in names)
     assert [index.match([f"{name}:9100"]).nodes for name in names] == [(name,) for name in names]
+
+
+def test_a_removed_node_leaves_no_trace():
+    gone = NodeIdentity("a.dc2", ("10.0.0.1", "10.0.0.2"))
+    index = NodeIndex([NodeIdentity("a.dc1", ("10.0.0.1",)), gone])
+    index.remove(gone)
+    found = [index.match([name]).nodes for name in ("a", "10.0.0.1", "a.dc2", "10.0.0.2")]
+    assert found == [("a.dc1",), ("a.dc1",), (), ()]

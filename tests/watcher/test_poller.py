@@ -59,6 +59,32 @@ async def test_an_exact_name_wins_and_an_ambiguous_one_is_refused_by_name():
     assert "a could be a.dc1 or a.dc2, c.dc1, c.dc2 could each be c" in faults(world.watcher, "join")[0]
 
 
+async def test_a_reused_address_does_not_hand_a_node_the_load_of_the_one_before():
+    world = World(NodeIdentity("new", ("10.0.0.1",)), NodeIdentity("n2", ("10.0.0.2",)))
+    world.add(("old", "10.0.0.1:9100"), 0.1, age=60)
+    world.add(("new", "10.0.0.1:9100"), 0.7)
+    world.add(("hostname-of-n2", "10.0.0.2:9100"), 0.4)
+    await world.tick(0)
+    assert mean(world.watcher) == {"new": 0.7, "n2": 0.4}
+
+
+async def test_a_node_whose_address_changes_is_joined_by_the_new_one():
+    world = World(NodeIdentity("n1", ("10.0.0.1",)))
+    await world.tick(**{"10.0.0.1": 0.1})
+    world.watcher.set_nodes([NodeIdentity("n1", ("10.0.0.2",))])
+    await world.tick(**{"10.0.0.1": 0.9, "10.0.0.2": 0.5})
+    assert latest(world.watcher) == {"n1": 0.5}
+
+
+async def test_a_new_node_that_is_scraped_less_often_has_its_sample_at_the_next_poll():
+    world = World("n1")
+    await world.tick(n1=0.5)
+    world.add("slow", 0.8, age=50)
+    world.watcher.set_nodes(nodes("n1", "slow"))
+    await world.tick(1, n1=0.5)
+    assert latest(world.watcher) == {"n1": 0.5, "slow": 0.8}
+
+
 async def test_other_machines_in_the_source_and_a_signal_that_few_nodes_have_are_no_fault():
     world = World("n1", "n2", signals=(CPU, MEMORY, "gpu"))
     world.add("n1", 0.3, gpu=87.5)

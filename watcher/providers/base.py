@@ -69,9 +69,9 @@ class Series(msgspec.Struct, frozen=True, gc=False):
 
 @dataclass(frozen=True)
 class Answer:
-    """What the source has for one signal."""
+    """What the source has for one signal. The poller empties `series` when it has taken them in."""
 
-    series: Sequence[Series]
+    series: list[Series]
     query: str = ""
     # Seconds that the source itself averages over.
     smoothing: float = 0.0
@@ -137,5 +137,7 @@ async def answer_each(
 def node_names(labels: Mapping[str, str], keys: Iterable[str], *suffixes: str) -> tuple[str, ...]:
     """The values of the labels that may name a node; each first without a suffix that it has, then whole."""
     names = [name for key in keys if (name := labels.get(key))]
+    if len(names) == 1 and not any(suffixes):
+        return (names[0],)
     bare = [name.removesuffix(suffix) for suffix in suffixes if suffix for name in names if name.endswith(suffix)]
     return tuple(dict.fromkeys((*filter(None, bare), *names)))
