@@ -7,8 +7,19 @@ from typing import Final, TypeVar
 
 T = TypeVar("T")
 
-# A thread would do worse: it gives up the GIL only every 5 ms, and takes it back at each of the loop's system calls.
+# A thread would do worse: it must take the GIL back from the loop at each of the loop's system calls.
 _SLICE_SECONDS: Final = 0.0003
+# A request takes several turns of the loop, and each would otherwise wait for a slice of every long task.
+_REST_SECONDS: Final = 0.001
+_URGENT_SECONDS: Final = 0.05
+
+_urgent_until = 0.0
+
+
+def expect_urgent_calls() -> None:
+    """For a moment, have long work rest between its slices."""
+    global _urgent_until
+    _urgent_until = time.perf_counter() + _URGENT_SECONDS
 
 
 async def paced(items: Iterable[T]) -> AsyncIterator[T]:
@@ -16,6 +27,6 @@ async def paced(items: Iterable[T]) -> AsyncIterator[T]:
     pause_at = time.perf_counter() + _SLICE_SECONDS
     for item in items:
         yield item
-        if time.perf_counter() > pause_at:
-            await asyncio.sleep(0)
+        if (now := time.perf_counter()) > pause_at:
+            await asyncio.sleep(_REST_SECONDS if now < _urgent_until else 0)
             pause_at = time.perf_counter() + _SLICE_SECONDS

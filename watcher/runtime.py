@@ -4,6 +4,7 @@ import asyncio
 import json
 import logging
 import signal
+import sys
 from collections.abc import AsyncIterator, Coroutine
 from contextlib import asynccontextmanager
 from datetime import UTC, datetime
@@ -107,4 +108,6 @@ def run_until_stopped(main: Coroutine[Any, Any, None]) -> None:
         if not task.cancelled():
             task.result()
 
+    # Blocking HTTP clients run in threads, which by default keep the loop waiting for 5 ms at a time.
+    sys.setswitchinterval(0.0005)
     uvloop.run(supervise())

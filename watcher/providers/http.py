@@ -11,7 +11,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Final, TypeVar
+from typing import Any, Final
 
 import msgspec
 import requests
@@ -21,8 +21,6 @@ from pydantic import SecretStr
 from watcher.clock import http_date
 from watcher.providers.base import SourceError, too_slow
 from watcher.settings import ProviderSettings, header_secret
-
-T = TypeVar("T")
 
 _TRANSIENT: Final = frozenset({408, 429, 499, 500, 502, 503, 504})
 _LONGEST_WAIT: Final = 3600.0
@@ -34,13 +32,6 @@ class Reply:
     body: bytes
     # The server's clock, from the Date header.
     date: float | None
-
-
-def decode(body: bytes | msgspec.Raw, shape: type[T]) -> T:
-    try:
-        return msgspec.json.decode(body, type=shape)
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-        raise SourceError(f"the reply is not the JSON that this provider expects: {error}", transient=True) from None
 
 
 def _read_secret(value: SecretStr | None, path: Path | None) -> str | None:

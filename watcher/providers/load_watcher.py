@@ -9,7 +9,8 @@ import msgspec
 
 from watcher.pacing import paced
 from watcher.providers.base import Answer, Provider, Reading, Request, Series, node_names
-from watcher.providers.http import SourceHttp, decode
+from watcher.providers.decoding import decode
+from watcher.providers.http import SourceHttp
 from watcher.settings import ProviderSettings
 from watcher.snapshot import CPU, MEMORY, WINDOWS
 

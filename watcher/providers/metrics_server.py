@@ -9,12 +9,13 @@ from typing import Annotated, Final
 
 import msgspec
 
+from watcher.batching import discard
 from watcher.join import NodeIdentity
 from watcher.kubernetes import KubeApi, KubeError
 from watcher.nodes import list_nodes
 from watcher.pacing import paced
 from watcher.providers.base import Answer, Provider, Reading, Request, Series, SourceError
-from watcher.providers.http import decode
+from watcher.providers.decoding import LongList, decode
 from watcher.quantity import parse_quantity
 from watcher.settings import ProviderSettings, parse_duration
 from watcher.snapshot import CPU, MEMORY
@@ -70,7 +71,10 @@ class MetricsServerProvider(Provider):
             body, date = await self._kube.get_dated(
                 _PATH, timeout=min(request.timeout, self._settings.timeout), max_bytes=self._settings.max_reply_bytes
             )
-            items = [decode(raw, _NodeMetrics) async for raw in paced(decode(body, _List).items)]
+            parts = await LongList.cut(body, "metadata")
+            items = [
+                item async for run in parts.items(decode(parts.outline, _List).items, _NodeMetrics) for item in run
+            ]
             nodes = request.nodes if request.nodes is not None else await self._nodes({i.metadata.name for i in items})
         except KubeError as error:
             raise SourceError(
@@ -93,6 +97,7 @@ class MetricsServerProvider(Provider):
         for item in items[:15]:
             with suppress(ValueError):
                 windows.append(parse_duration(item.window))
+        await discard(items)
         return Reading({CPU: Answer(cpu, _PATH, max(windows, default=0.0)), MEMORY: Answer(memory, _PATH)}, date)
 
     async def _nodes(self, names: set[str]) -> Mapping[str, NodeIdentity]:

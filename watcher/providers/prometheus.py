@@ -7,6 +7,7 @@ from typing import Final
 
 import numpy as np
 
+from watcher.batching import batches, discard
 from watcher.findings import Finding
 from watcher.join import host_of
 from watcher.pacing import paced
@@ -201,8 +202,10 @@ class PrometheusProvider(Provider):
                 item.values if query.scale == 1 else item.values * query.scale,
                 item.labels.get(self._client.cluster_label, ""),
             )
-            async for item in paced(found)
+            async for batch in batches(found)
+            for item in batch
         ]
+        await discard(found)
         return Answer(series, query.text, query.smoothing, partial)
 
     async def _evaluate(self, text: str, sample_time: str, span: Span, step: float) -> list[LabelledSeries]:

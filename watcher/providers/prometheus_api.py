@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from itertools import accumulate, pairwise
 from typing import Final
 
 import msgspec
@@ -9,10 +10,10 @@ import numpy as np
 from prometheus_api_client import PrometheusConnect
 from urllib3.util import Retry
 
-from watcher.pacing import paced
 from watcher.providers import promql
 from watcher.providers.base import SourceError
-from watcher.providers.http import Reply, SourceHttp, decode
+from watcher.providers.decoding import LongList, decode
+from watcher.providers.http import Reply, SourceHttp
 from watcher.settings import ProviderSettings
 from watcher.snapshot import FloatArray
 
@@ -38,10 +39,15 @@ class Result:
     partial: str = ""
 
 
+class _Point(msgspec.Struct, array_like=True, gc=False):
+    time: float
+    value: str | float
+
+
 class _Item(msgspec.Struct, gc=False):
     metric: dict[str, str] = {}
-    value: tuple[float, str] | None = None
-    values: list[tuple[float, str]] = []
+    value: _Point | None = None
+    values: tuple[_Point, ...] = ()
 
 
 class _Data(msgspec.Struct, rename="camel"):
@@ -107,7 +113,8 @@ class PrometheusClient:
         self._http.close()
 
     async def _parse(self, reply: Reply, allow_partial: bool) -> Result:
-        envelope = decode(reply.body, _Envelope)
+        parts = await LongList.cut(reply.body, "metric")
+        envelope = decode(parts.outline, _Envelope)
         redact = self._http.session.redact
         if envelope.status != "success" or envelope.data is None:
             raise SourceError(f"the query failed: {redact(envelope.error) or 'no reason given'}", check="query")
@@ -123,12 +130,17 @@ class PrometheusClient:
         if partial and not allow_partial:
             raise SourceError(f"the answer is partial: {partial}", fix="Repair the source's stores.", transient=True)
         series = []
-        async for raw in paced(envelope.data.result or ()):
-            item = decode(raw, _Item)
-            points = [item.value] if item.value else item.values
-            try:
-                values = np.array([float(value) for _, value in points])
-            except ValueError:
-                raise SourceError("the reply has a sample whose value is not a number") from None
-            series.append(LabelledSeries(item.metric, np.array([time for time, _ in points]), values))
+        async for items in parts.items(envelope.data.result or [], _Item):
+            series += _series(items)
         return Result(series, partial)
+
+
+def _series(items: list[_Item]) -> list[LabelledSeries]:
+    runs = [(item.value,) if item.value else item.values for item in items]
+    times = np.array([point.time for run in runs for point in run])
+    try:
+        values = np.array([float(point.value) for run in runs for point in run])
+    except ValueError:
+        raise SourceError("the reply has a sample whose value is not a number") from None
+    places = pairwise(accumulate(map(len, runs), initial=0))
+    return [LabelledSeries(item.metric, times[a:b], values[a:b]) for item, (a, b) in zip(items, places, strict=True)]
