@@ -76,7 +76,9 @@ def main():
         for stream, in_a_row in STREAMS.items():
             before, times = {name: cluster.metric(series) for name, series in COUNTERS.items()}, []
             with Process(
-                "scraper", [sys.executable, "-c", SCRAPER, f"{cluster.daemon.url}/metrics"], cluster.directory
+                "scraper",
+                ["nice", "-n19", sys.executable, "-c", SCRAPER, f"{cluster.daemon.url}/metrics"],
+                cluster.directory,
             ):
                 until = time.monotonic() + BUSY_SECONDS
                 while time.monotonic() < until:

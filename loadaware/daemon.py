@@ -1,6 +1,7 @@
 """The order in which the daemon starts and stops."""
 
 import asyncio
+import gc
 import logging
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack
@@ -79,6 +80,10 @@ async def run_daemon(
             ]
             await stack.enter_async_context(serve_routes(listener, routes, settings.extender.max_request_bytes))
             log.info("serving %s on %s", "the status page" if listener.public_routes else "the extender", listener.url)
+
+        # Modules and services live as long as the process, and a full collection over them would stall the extender.
+        gc.collect()
+        gc.freeze()
 
         # The lease is given up only after the work that it guards has stopped.
         async with asyncio.TaskGroup() as outer:

@@ -13,8 +13,8 @@ from loadaware.leadership import LeadershipSettings
 from watcher.settings import Duration, ProviderSettings, Settings
 
 Percentage = Annotated[int, Field(ge=0, le=100)]
-# No pod can carry another name, so a profile with one would be unused in silence.
-SchedulerName = Annotated[str, Field(pattern=r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$", max_length=253)]
+# Upstream's samples have capitals. A blank or a quote is a slip, which would leave the profile unused in silence.
+SchedulerName = Annotated[str, Field(pattern=r"^[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$", max_length=253)]
 
 
 class Section(Settings):

@@ -21,6 +21,7 @@ from loadaware.scoring.placer import Decision
 from loadaware.scoring.profile import Profile
 from loadaware.web.http import bad_request_on_error, json_reply, read_body
 from watcher.findings import Finding
+from watcher.pacing import expect_urgent_calls
 
 log = logging.getLogger(__name__)
 
@@ -86,6 +87,7 @@ class Extender(Service):
                 raise
             runtime.last_called_at = runtime.clock()
             runtime.leadership.note_scheduler_call()
+            expect_urgent_calls()
             reply = json_reply(verb(candidates, pod, names))
             duration.observe(perf_counter() - started)
             return reply

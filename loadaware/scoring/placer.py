@@ -8,7 +8,7 @@ import numpy as np
 
 from loadaware.arrays import FloatArray, share
 from loadaware.cluster.holds import Estimate
-from loadaware.cluster.records import Pod
+from loadaware.cluster.records import DEFAULT_SCHEDULER, Pod
 from loadaware.cluster.rows import BLANK_ROW
 from loadaware.cluster.state import estimate_from_requests
 from loadaware.cluster.view import Nodes
@@ -73,8 +73,11 @@ class Placer:
         return self.profiles.get(pod.scheduler_name) or self.profiles.get(None)
 
     def profile_named(self, name: str | None) -> Profile | None:
-        """With no name, the first."""
-        return next((profile for profile in self.profiles.values() if name in (None, profile.name)), None)
+        """With no name, the first. `default` and `default-scheduler` stand for each other."""
+        exact = next((profile for profile in self.profiles.values() if name in (None, profile.name)), None)
+        if exact is None and name in ("default", DEFAULT_SCHEDULER):
+            return self.profiles.get(DEFAULT_SCHEDULER) or self.profiles.get(None)
+        return exact
 
     def estimate(self, pod: Pod) -> Estimate:
         profile = self.profile_for(pod) or self.profile_named(None)
