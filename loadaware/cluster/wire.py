@@ -1,10 +1,13 @@
 """The parts of Kubernetes objects that we read, as they are on the wire. Other fields are skipped unparsed."""
 
 from datetime import datetime
+from typing import Annotated
 
 import msgspec
 
 Quantities = dict[str, str | int | float]
+# As in Go. JSON allows integers that no float can hold.
+Int32 = Annotated[int, msgspec.Meta(ge=-(2**31), lt=2**31)]
 
 
 class Wire(msgspec.Struct, rename="camel", omit_defaults=True, gc=False):
@@ -55,7 +58,7 @@ class NodeSelector(Wire):
 
 
 class NodePreference(Wire):
-    weight: int
+    weight: Int32
     preference: NodeTerm
 
 
@@ -76,7 +79,7 @@ class PodTerm(Wire):
 
 
 class PodPreference(Wire):
-    weight: int
+    weight: Int32
     pod_affinity_term: PodTerm
 
 
@@ -102,7 +105,7 @@ class Toleration(Wire):
 
 class SpreadConstraint(Wire):
     topology_key: str = ""
-    max_skew: int = 1
+    max_skew: Int32 = 1
     when_unsatisfiable: str = "DoNotSchedule"
     label_selector: LabelSelector | None = None
 
@@ -141,7 +144,7 @@ class PodSpec(Wire):
     resources: Resources | None = None
     node_name: str = ""
     scheduler_name: str = ""
-    priority: int | None = None
+    priority: Int32 | None = None
     priority_class_name: str = ""
     preemption_policy: str | None = None
     node_selector: dict[str, str] | None = None

@@ -129,7 +129,9 @@ class Placer:
         if decision is not None:
             for listener in self.on_decision:
                 listener(decision)
-            if self.cluster.decide(decision.pod, decision.row, decision.nodes.incoming):
+            # The watch may have deleted the node, and freed its row, since the proposal.
+            row = self.cluster.rows.index.get(decision.node, BLANK_ROW)
+            if self.cluster.decide(decision.pod, row, decision.nodes.incoming):
                 decision.profile.notify("reserve", decision.pod, decision.node)
 
     def _begin(self, pod: Pod, profile: Profile, names: Sequence[str]) -> tuple[Nodes, Verdict]:

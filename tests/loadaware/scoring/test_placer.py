@@ -157,3 +157,18 @@ def test_a_reload_keeps_unchanged_profiles_and_every_hold():
     assert list(world.placer.profiles.values()) == [world.profile]
     assert world.placer.profile_for(as_pod(pod("q", scheduler="dropped"))) is None
     assert len(world.cluster.holds) == 1
+
+
+def test_a_node_may_go_between_a_proposal_and_its_commit():
+    world = World()
+    world.add_node("a", (0.1, 0.1))
+    world.add_node("b", (0.5, 0.5))
+    world.cluster.delete_node(world.placer.propose(world.add_pod("p"), world.profile, ["a", "b"]).node)
+    world.add_node("takes-the-row")
+    world.placer.commit()
+    assert not world.cluster.row_of
+
+
+def test_the_default_profile_answers_to_both_of_its_names():
+    assert World().placer.profile_named("default-scheduler").name == "default"
+    assert World({"kind": "SchedulerConfiguration"}).placer.profile_named("default").name == "default-scheduler"
