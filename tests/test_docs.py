@@ -41,7 +41,9 @@ def test_commands_and_flags_exist(page):
 
 def test_the_configurations_in_the_docs_load():
     blocks = [block for page in PAGES for block in re.findall(r"```yaml\n(.*?)```", page.read_text(), re.DOTALL)]
-    documents = [each for each in map(yaml.safe_load, blocks) if each.keys() & {"profiles", "metricProvider"}]
+    documents = [
+        each for block in blocks for each in yaml.safe_load_all(block) if {"profiles", "metricProvider"} & {*each}
+    ]
     # One enables the plugin that the docs teach how to write; its own test installs it first.
     loaded = [config_from(each) for each in documents if "PreferLabel" not in str(each)]
     assert len(loaded) >= 3

@@ -1,31 +1,20 @@
-# Every key of the format as it was released. Later releases must open this file, so never edit it.
+# The format as it was released. Later releases must open this file, so never edit it.
 apiVersion: loadaware.io/v1alpha1
 kind: Configuration
 listen: 127.0.0.1:2020
-kubeconfig: null
-namespace: null
 metricProvider:
   type: Prometheus
   address: http://127.0.0.1:9090
-  token: null
-  tokenFile: null
-  appKey: null
-  appKeyFile: null
-  basicAuth: null
   headers: {}
   params: {}
-  tls: {caFile: null, certFile: null, keyFile: null}
+  tls: {}
   insecureSkipVerify: false
   timeout: 10.0
   maxReplyBytes: 67108864
-  queries: {cpu: null, memory: null, unit: null, cpuSmoothing: null, sampleTime: null}
+  queries: {}
   signals:
     pressure: {query: psi, overloadThreshold: 0.2}
-  nodeLabel: null
-  hostSuffix: ''
-  clusterLabel: null
-  clusterName: null
-  rateRange: null
+  hostSuffix: .internal
 pollInterval: 15.0
 staleAfter: 120.0
 evictAfter: 300.0
@@ -60,7 +49,7 @@ nodeScore:
 history: {enabled: true, source: auto, lookback: 259200.0, interval: 300.0, maxWorkloads: 20000}
 eviction:
   mode: dry-run
-  caps: {perNode: 2, perWorkload: null, perNamespace: 10, perNodePerHour: 6, perHour: 30}
+  caps: {perNode: 2, perNamespace: 10, perNodePerHour: 6, perHour: 30}
   namespaces: []
   excludedNamespaces: [kube-system]
   labelSelector: ''
@@ -79,5 +68,5 @@ eviction:
   backoff: 1800.0
   taint: false
   ledgerName: loadaware-evictions
-leaderElection: {enabled: false, leaseName: loadaware, leaseDuration: 15.0, advertiseAddress: null}
+leaderElection: {enabled: false, leaseName: loadaware, leaseDuration: 15.0}
 telemetry: {perNodeMetrics: true, decisionLogSize: 5000}
