@@ -7,7 +7,7 @@ from pydantic import ConfigDict, Field
 
 from loadaware.cluster.records import DEFAULT_SCHEDULER
 from loadaware.config.errors import ConfigError, validate
-from loadaware.config.model import PluginConfig, Plugins, PluginSet, ProfileSettings, Section
+from loadaware.config.model import PluginConfig, Plugins, PluginSet, ProfileSettings, SchedulerName, Section
 from loadaware.config.profiles import Dialect, resolve_profile, unused_arguments
 from loadaware.scoring.registry import plugin_names
 from loadaware.scoring.spec import STOCK_WEIGHTS, ProfileSpec
@@ -54,7 +54,7 @@ class _Plugins(Plugins):
 
 
 class _Profile(Section):
-    scheduler_name: str = Field(default=DEFAULT_SCHEDULER, pattern=r"^[A-Za-z0-9][-A-Za-z0-9_.]*$", max_length=253)
+    scheduler_name: SchedulerName = DEFAULT_SCHEDULER
     percentage_of_nodes_to_score: int | None = None
     plugins: _Plugins = _Plugins()
     plugin_config: list[PluginConfig] = Field(default_factory=list)
@@ -92,8 +92,7 @@ def split(document: dict[str, Any]) -> Split:
         foreign = [name for name in (*_STOCK, *_RETIRED) if name not in scorers or name not in REQUEST_SCORERS]
         foreign += _idle_upstream_plugins(profile.plugins, path)
         configs = list(map(_without_retired_arguments, profile.plugin_config))
-        ours = ProfileSettings(plugins=profile.plugins, plugin_config=configs)
-        ours = ours.model_copy(update={"scheduler_name": profile.scheduler_name})
+        ours = ProfileSettings(scheduler_name=profile.scheduler_name, plugins=profile.plugins, plugin_config=configs)
         spec = resolve_profile(ours, path, Dialect(foreign=foreign, lenient=True), 100)
         specs.append(replace(spec, stock_weights=_stock_weights(profile.plugins)))
         notes += [*_profile_notes(profile, foreign, path), *unused_arguments(ours, spec, path, foreign)]

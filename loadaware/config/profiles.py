@@ -141,18 +141,27 @@ def _arguments(settings: ProfileSettings, enabled: set[str], path: str, dialect:
             if name in given:
                 raise ConfigError(f"{where}: {name} is configured twice")
             args = {key: value for key, value in entry.args.items() if key not in ("apiVersion", "kind")}
-            given[name] = validate(_class(name).arguments, args, f"{where}.args")
+            given[name] = _validated(name, args, f"{where}.args")
     if "Overload" in given and "Overload" in enabled and "Predictor" in enabled:
         # A plan should stop where the filter would, unless it is told otherwise.
         inherited = given["Overload"].model_dump(include={"usage_thresholds"})
         own = given["Predictor"].model_dump(exclude_unset=True) if "Predictor" in given else {}
-        given["Predictor"] = validate(_class("Predictor").arguments, inherited | own)
+        given["Predictor"] = _validated("Predictor", inherited | own, path)
     return {
-        name: given[name]
-        if name in given
-        else validate(_class(name).arguments, {}, f"{path}.pluginConfig[{name}].args")
+        name: given[name] if name in given else _validated(name, {}, f"{path}.pluginConfig[{name}].args")
         for name in sorted(enabled)
     }
+
+
+def _validated(name: str, args: dict[str, Any], path: str) -> Settings:
+    """pydantic passes on whatever else a plugin's validator raises, which in a reload would stop the daemon."""
+    try:
+        return validate(_class(name).arguments, args, path)
+    except ConfigError:
+        raise
+    except Exception as error:
+        # Its text may quote a value.
+        raise ConfigError(f"{path}: {name} failed to check its arguments, with {type(error).__name__}") from None
 
 
 def _known_name(name: str, where: str, dialect: Dialect) -> str:

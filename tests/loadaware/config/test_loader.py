@@ -5,6 +5,7 @@ import pytest
 import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from pydantic import model_validator
 
 from loadaware.cli.options import effective_config
 from loadaware.config.errors import ConfigError
@@ -12,7 +13,9 @@ from loadaware.config.loader import config_from, load_config
 from loadaware.config.model import Configuration
 from loadaware.extender.scheduler_config import ClientTls, scheduler_config
 from loadaware.listeners import plan_listeners
+from loadaware.plugin import Plugin, Settings
 from tests.support.daemon import run_loadaware
+from tests.support.policies import enabling, register
 from tests.support.process import ROOT
 from tests.support.world import World
 
@@ -111,6 +114,17 @@ def test_no_error_repeats_a_secret(load, token):
     with pytest.raises(ConfigError) as raised:
         load(f"metricProvider:\n  address: http://127.0.0.1:1\n  token: {token}\n")
     assert "s3cr3t" not in str(raised.value).partition("config.yaml")[2]
+
+
+def test_a_plugin_whose_validator_breaks_is_a_config_error(monkeypatch):
+    class Args(Settings):
+        @model_validator(mode="after")
+        def _check(self):
+            raise KeyError("s3cr3t")
+
+    register(monkeypatch, type("Broken", (Plugin,), {"arguments": Args, "also_at": ("score",)}))
+    with pytest.raises(ConfigError, match=r"args: Broken failed to check its arguments, with KeyError$"):
+        config_from(enabling("Broken"))
 
 
 def test_no_dump_holds_a_secret(load):
