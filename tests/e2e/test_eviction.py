@@ -1,7 +1,6 @@
 """Eviction with the real API server, controller manager, scheduler and Prometheus."""
 
 import json
-import time
 from collections import Counter
 
 import pytest
