@@ -8,33 +8,34 @@ from typing import Final
 
 import numpy as np
 
-from loadaware.arrays import FloatArray
+from loadaware.arrays import BoolArray, FloatArray
 from loadaware.cluster.records import Pod
 from loadaware.history import ledger
 from loadaware.history.ledger import PERIODS_A_DAY, Float32Array
 from watcher.snapshot import CPU, MEMORY
 
 # The futures: each period of the last day comes again; use stays as it is now; all pods move towards their peaks at
-# once; all pods use what they request.
+# once; all move towards their requests.
 NOW, SURGE, REQUEST, VARIANCE = range(PERIODS_A_DAY, PERIODS_A_DAY + 4)
 FUTURES: Final = slice(VARIANCE)
 WIDTH: Final = VARIANCE + 1
-WEIGHTS: Final = np.array([*[0.04] * PERIODS_A_DAY, 0.3, 0.2, 0.02], np.float32)
+WEIGHTS: Final = np.array([*[0.04] * PERIODS_A_DAY, 0.12, 0.38, 0.02], np.float32)
 
-# How far towards its peak a pod goes in a surge.
-_SURGE: Final = 0.3
+# How far a pod goes towards its peak in a surge, and towards its request.
+_SURGE: Final = 0.2
+_TOWARDS_REQUEST: Final = 0.75
 # With this many samples, a history and the pod's spec are believed equally.
 _SAMPLES_TO_TRUST: Final = 4
 # A workload is half-way to erratic when its deviation is this share of its mean.
-_ERRATIC_FROM: Final = 0.3
+_ERRATIC_FROM: Final = 0.25
 # The chances of a burst: to a peak seen before, and to the limit for a workload that is erratic or unknown.
-_PEAK_CHANCE: Final = 0.1
+_PEAK_CHANCE: Final = 0.06
 _ERRATIC_CHANCE: Final = 0.025
 _UNKNOWN_CHANCE: Final = 0.002
 # A limit that is far above use is a formality. In millicores and bytes.
 _LARGEST_BURST: Final = np.array([8000, 16 * 2**30], np.float32)
-# 1 would be replicas that burst exactly together. Such bursts are also the ones that a variance understates most.
-_REPLICA_COUPLING: Final = 3
+# 1 would be replicas that burst exactly together. It is more, since a variance understates rare and large bursts.
+_REPLICA_COUPLING: Final = 10
 
 
 def sizes_of(pod: Pod) -> tuple[float, float, float, float]:
@@ -57,7 +58,7 @@ def forecast(summaries: Float32Array, sizes: Float32Array) -> Float32Array:
     result[..., :NOW] = np.maximum(past[..., ledger.SHAPE], floor[..., None])
     result[..., NOW] = level
     result[..., SURGE] = level + _SURGE * (peak - level)
-    result[..., REQUEST] = request
+    result[..., REQUEST] = level + _TOWARDS_REQUEST * (request - level)
 
     ceiling = np.maximum(np.where(limit > 0, limit, 2 * np.maximum(request, peak)), peak)
     headroom = np.clip(ceiling - mean, 0, _LARGEST_BURST)
@@ -67,6 +68,9 @@ def forecast(summaries: Float32Array, sizes: Float32Array) -> Float32Array:
     return result
 
 
-def added_variance(replicas_there: FloatArray | int) -> Float32Array:
-    """Replicas burst together, so one more adds this many times its own variance to a node."""
-    return np.asarray(1 + 2 * _REPLICA_COUPLING * replicas_there, np.float32)
+def added_variance(replicas_there: FloatArray | int, has_history: BoolArray | bool) -> Float32Array:
+    """Replicas burst together, so one more adds this many times its own variance to a node.
+
+    Without history the variance is a guess, and too weak a reason to keep replicas apart against measured load.
+    """
+    return np.asarray(1 + 2 * _REPLICA_COUPLING * has_history * replicas_there, np.float32)

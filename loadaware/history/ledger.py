@@ -84,7 +84,7 @@ class Ledger:
         # The period under way counts together with the same one of yesterday.
         today = age[kept] <= PERIODS_A_DAY
         by_time = (np.arange(PERIODS_A_DAY)[:, None] == self._period[kept] % PERIODS_A_DAY) & today
-        shape_count, shape_total = (np.tensordot(by_time.astype(np.float32), each, 1) for each in (count, total))
+        shape_count, shape_total = (np.einsum("tc,csr->tsr", by_time, each) for each in (count, total))
         day_mean = _ratio(shape_total.sum(0), shape_count.sum(0), mean)
         shape = _ratio(shape_total, shape_count, day_mean)
 

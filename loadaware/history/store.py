@@ -111,7 +111,7 @@ class History:
         workloads = [each.workload for each in self.cluster.pods_on[row].values() if each is not pod]
         change = self.forecast(pod) * sign
         if others := workloads.count(pod.workload):
-            change[:, VARIANCE] *= added_variance(others)
+            change[:, VARIANCE] *= added_variance(others, self.estimate(pod).source == HISTORY)
         self.node_sums.values[row] += change
 
     def _sum_anew(self, rows: list[int]) -> None:
@@ -125,8 +125,9 @@ class History:
             replicas += map(workloads.count, workloads)
         summaries = self.ledger.summaries[[self.ledger.find(pod.workload) for pods in by_row for pod in pods]]
         forecasts = forecast(summaries, np.array([sizes_of(pod) for pods in by_row for pod in pods], np.float32))
+        has_history = summaries[..., SAMPLES].sum(1, keepdims=True) > 0
         # On average, a replica found half of the others there when it came.
-        forecasts[..., VARIANCE] *= added_variance((np.array(replicas)[:, None] - 1) / 2)
+        forecasts[..., VARIANCE] *= added_variance((np.array(replicas)[:, None] - 1) / 2, has_history)
         self.node_sums.values[rows] = np.add.reduceat(forecasts, np.cumsum([0, *map(len, by_row[:-1])]))
 
     def _compute_forecast(self, workload: str, sizes: tuple[float, ...]) -> tuple[Float32Array, Estimate]:

@@ -15,7 +15,9 @@ from loadaware.cluster.records import Pod
 from loadaware.cluster.view import Nodes
 from loadaware.history.forecast import FUTURES, NOW, REQUEST, VARIANCE, WIDTH, added_variance
 from loadaware.history.ledger import Float32Array
+from loadaware.history.store import HISTORY
 from loadaware.plugins.overload_risk_model import Outlook, price, scores, steady_prices
+from loadaware.plugins.overload_risk_room import Room
 from loadaware.scoring.plugin import Context, Plugin
 from watcher.settings import Settings
 
@@ -25,6 +27,8 @@ _SMALLEST_POD: Final = np.array([[*[least] * VARIANCE, 0] for least in (50, 2**2
 # about what the scheduler's own preferences are worth.
 _WITHIN_BUDGET: Final = 40
 _OVER_BUDGET: Final = 20
+# What is left of a node's score if the pod would use up scarce room for a large pod there.
+_SPOILING_ROOM: Final = 0.4
 
 
 class Args(Settings):
@@ -45,14 +49,21 @@ class OverloadRisk(Plugin[Args]):
         self._history = context.history
         self._history.track_nodes()
         self._memo = Memo()
+        self._room = Room(context.cluster)
         self._largest: tuple[int, tuple[float, ...]] = (-1, ())
 
     def estimate(self, pod: Pod) -> Estimate:
         return self._history.estimate(pod)
 
+    def placed(self, pod: Pod, row: int) -> None:
+        self._room.note(pod)
+
     def score(self, pod: Pod, nodes: Nodes) -> FloatArray:
         key = (self._history.forecast(pod).tobytes(), pod.sibling_key)
-        return self._memo.get(key, nodes, lambda some: self._score(pod, some))
+        result = self._memo.get(key, nodes, lambda some: self._score(pod, some))
+        if self.args.mode == "spread" and (spoiled := self._room.spoiled_by(pod, nodes)) is not None:
+            result[spoiled] *= _SPOILING_ROOM
+        return result
 
     def describe(self, pod: Pod, nodes: Nodes) -> Iterable[str]:
         size = _sizes(nodes)
@@ -60,12 +71,12 @@ class OverloadRisk(Plugin[Args]):
         samples = self._history.samples(pod.workload)
         basis = f"history of {pod.workload} ({samples:,} samples)" if samples else "requests and limits"
         figures = (before.chance(self._threshold), after.chance(self._threshold), *after.load[:, :REQUEST].max(1))
-        return [
+        return (
             f"chance of overload {was:.1%} -> {will:.1%}, worst case CPU {cpu:.0%} and memory {memory:.0%}, by {basis}"
             if sized
             else "the node's size is unknown"
             for sized, was, will, cpu, memory in zip(size.min(0) > 0, *(each.tolist() for each in figures), strict=True)
-        ]
+        )
 
     def _score(self, pod: Pod, nodes: Nodes) -> FloatArray:
         size = _sizes(nodes)
@@ -103,7 +114,8 @@ class OverloadRisk(Plugin[Args]):
         load *= scale
         before = Outlook(load, np.maximum(sums[:, VARIANCE:], 0) * scale * scale)
         siblings = nodes.take(nodes.cluster.sibling_counts(pod))
-        return before, before.plus(forecast, scale, added_variance(siblings))
+        variance_times = added_variance(siblings, self._history.estimate(pod).source == HISTORY)
+        return before, before.plus(forecast, scale, variance_times)
 
 
 def _sizes(nodes: Nodes) -> Float32Array:

@@ -10,9 +10,9 @@ from loadaware.history.forecast import FUTURES, VARIANCE, WEIGHTS
 from loadaware.history.ledger import Float32Array
 
 # The deviation of a node whose pods are all steady.
-_NOISE: Final = 0.035
+_NOISE: Final = 0.03
 # How much worse a deep overload is than a shallow one: an excess of 1 / _DEPTH costs double.
-_DEPTH: Final = 40
+_DEPTH: Final = 100
 # Far from the threshold nothing else tells nodes apart, so load itself has a small cost.
 _LEVELLING: Final = 0.03
 
@@ -37,8 +37,7 @@ class Outlook:
 
     def mean(self) -> Float32Array:
         """By resource and node."""
-        mean: Float32Array = WEIGHTS @ self.load
-        return mean
+        return _over_futures(self.load)
 
     def cost(self, threshold: float) -> Float32Array:
         """By node. It rests on Scarf's bound: the most that load of this mean and variance exceeds a threshold by."""
@@ -48,7 +47,9 @@ class Outlook:
         doubled += self.variance + _NOISE**2
         np.sqrt(doubled, out=doubled)
         doubled += gap
-        by_resource = WEIGHTS @ doubled / 2 + _DEPTH / 4 * (WEIGHTS @ np.square(doubled, out=gap))
+        # The cost of an excess is the excess plus _DEPTH times its square.
+        doubled *= np.add(doubled, 2 / _DEPTH, out=gap)
+        by_resource = _over_futures(doubled) * (_DEPTH / 4)
         by_resource += _LEVELLING * np.square(np.maximum(self.mean(), 0))
         total: Float32Array = by_resource[0] + by_resource[1]
         return total
@@ -56,15 +57,21 @@ class Outlook:
     def chance(self, threshold: float) -> Float32Array:
         """By node: the share of time above the threshold in either resource. It is the slope of Scarf's bound."""
         gap = self.load - threshold
-        cpu, memory = WEIGHTS @ (1 + gap / np.sqrt(gap * gap + self.variance + _NOISE**2)) / 2
+        cpu, memory = _over_futures(1 + gap / np.sqrt(gap * gap + self.variance + _NOISE**2)) / 2
         either: Float32Array = cpu + memory - cpu * memory
         return either
 
 
+def _over_futures(values: Float32Array) -> Float32Array:
+    """The weighted mean. Not a matrix product: BLAS rounds differently on each CPU, and a replay would follow it."""
+    mean: Float32Array = np.einsum("f,rfn->rn", WEIGHTS, values)
+    return mean
+
+
 def price(before: Outlook, after: Outlook, forecast: Float32Array, scale: Float32Array, threshold: float) -> FloatArray:
     """The rise in cost for each share of the node that the pod takes, so that nodes of all sizes fill evenly."""
-    taken = (forecast[:, FUTURES] @ WEIGHTS + np.sqrt(forecast[:, VARIANCE])) @ scale[:, 0]
-    return np.asarray((after.cost(threshold) - before.cost(threshold)) / taken, np.float64)
+    cpu, memory = (_over_futures(forecast[:, FUTURES, None]) + np.sqrt(forecast[:, VARIANCE:])) * scale[:, 0]
+    return np.asarray((after.cost(threshold) - before.cost(threshold)) / (cpu + memory), np.float64)
 
 
 def steady_prices(forecast: Float32Array, scale: Float32Array, threshold: float) -> FloatArray:

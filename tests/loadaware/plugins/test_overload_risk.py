@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from loadaware.cluster.view import Nodes
 from loadaware.config.errors import ConfigError
 from loadaware.scoring.explain import explain
 from tests.support import objects
@@ -15,8 +16,8 @@ from tests.support.world import World, as_pod, only
 PREFERENCES = 20
 
 
-def cluster(*cpu_use, args=None, **fields):
-    world = World(only("OverloadRisk", args))
+def cluster(*cpu_use, args=None, config=None, **fields):
+    world = World(only("OverloadRisk", args) if config is None else config)
     for name, use in zip("abcdefgh", cpu_use, strict=False):
         world.add_node(name, None if use is None else (use, 0.1), **fields)
     return world
@@ -51,7 +52,7 @@ def test_like_nodes_score_alike_and_a_riskier_one_clearly_lower():
 @pytest.mark.parametrize("owner", [None, ("ReplicaSet", "web")])
 def test_a_burst_ends_level(limits, owner):
     # 72.5%, 70% and 67.5%.
-    assert burst(cluster(0.1, 0.2, 0.3), 12, cpu="1", limits=limits, owner=owner) == {"a": 5, "b": 4, "c": 3}
+    assert burst(cluster(0.1, 0.2, 0.3, config={}), 12, cpu="1", limits=limits, owner=owner) == {"a": 5, "b": 4, "c": 3}
 
 
 def test_nodes_of_different_sizes_fill_to_the_same_share():
@@ -61,7 +62,7 @@ def test_nodes_of_different_sizes_fill_to_the_same_share():
 
 
 @pytest.mark.parametrize("with_history", [False, True])
-@pytest.mark.parametrize(("requested", "used"), [((0.2, 0.6), (0.6, 0.2))])
+@pytest.mark.parametrize(("requested", "used"), [((0.2, 0.6), (0.6, 0.2)), ((0.1, 0.9), (0.5, 0.1))])
 def test_use_counts_for_more_than_requests(with_history, requested, used):
     world = cluster(*used)
     if with_history:
@@ -146,6 +147,15 @@ async def test_holds_use_the_history_and_explain_names_it():
     assert world.cluster.holds.by_key[web.uid].estimate == (2500, 3 * GIB, "history")
 
 
+def test_small_pods_leave_the_last_room_for_a_large_one():
+    world = cluster(*[0.3] * 7, 0.25)
+    for node in "abcdefgh":
+        for number in range(3):
+            run(world, f"large-{node}", node, number, cpu="2")
+    assert len(burst(world, 14, cpu="500m")) == 7
+    assert sorted(Nodes.all(world.cluster).requested("cpu")) == [6000, *[7000] * 7]
+
+
 def test_pack_fills_one_node_to_the_budget_before_the_next():
     def pods_by_node(budget):
         world = cluster(0.0, 0.0, 0.0, 0.0, args={"mode": "pack", "riskBudget": budget})
@@ -153,7 +163,7 @@ def test_pack_fills_one_node_to_the_budget_before_the_next():
 
     # 11 pods take 69% of a node, and 12 take 75%.
     assert pods_by_node(0.05) == [11, 11, 3]
-    assert pods_by_node(0.005) == [8, 8, 8, 1]
+    assert pods_by_node(0.005) == [9, 9, 7]
 
 
 def test_pack_takes_the_least_risky_node_when_all_are_over_budget():
