@@ -20,6 +20,7 @@ class ClusterSync(Service):
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(runtime.watches.watch("/api/v1/nodes", runtime.node_store))
             tasks.create_task(runtime.watches.watch("/api/v1/pods", runtime.pod_store, _UNFINISHED))
+            tasks.create_task(self.fade_once_listed())
             # Series are joined to nodes, so the first poll waits for them.
             while not runtime.node_store.synced:
                 await asyncio.sleep(_TICK)
@@ -33,6 +34,14 @@ class ClusterSync(Service):
                 await asyncio.sleep(runtime.settings.poll_interval / 4)
                 if version != runtime.cluster.node_version:
                     version = self._share_nodes()
+
+    async def fade_once_listed(self) -> None:
+        """Young pods that are listed after the first poll would count in full until the next."""
+        cluster = self.runtime.cluster
+        while not self.runtime.pod_store.synced:
+            await asyncio.sleep(_TICK / 10)
+        if cluster.load.version:
+            cluster.holds.fade(cluster.clock())
 
     def _share_nodes(self) -> int:
         cluster = self.runtime.cluster
