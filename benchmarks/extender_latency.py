@@ -12,6 +12,7 @@ import sys
 import time
 
 import numpy as np
+import psutil
 
 from benchmarks.large_cluster import Client, large_cluster, prioritize_request, start_module
 from benchmarks.manifests import node_name
@@ -72,6 +73,8 @@ def main():
 
     with large_cluster(options.nodes, BUSY) as cluster:
         cluster.wait_for_history()
+        # In a cluster it would be on other machines, and not take turns with the daemon and the scheduler.
+        psutil.Process(cluster.stand_in.pid).nice(19)
         ours = Client(cluster.daemon.address)
         for stream, in_a_row in STREAMS.items():
             before, times = {name: cluster.metric(series) for name, series in COUNTERS.items()}, []

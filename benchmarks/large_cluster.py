@@ -60,8 +60,6 @@ def large_cluster(nodes, config=None):
     with ExitStack() as stack:
         directory = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         stand_in = stack.enter_context(start_module("stand_in", directory, nodes))
-        # In a cluster it would be on other machines, and not take turns with the daemon and the scheduler.
-        psutil.Process(stand_in.pid).nice(19)
         url = f"http://{stand_in.address}"
         kubeconfig = {
             "current-context": "c",
