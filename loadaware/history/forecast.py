@@ -11,7 +11,7 @@ import numpy as np
 from loadaware.arrays import BoolArray, FloatArray
 from loadaware.cluster.records import Pod
 from loadaware.history import ledger
-from loadaware.history.ledger import PERIODS_A_DAY, Float32Array
+from loadaware.history.ledger import LARGEST_AMOUNT, PERIODS_A_DAY, Float32Array
 from watcher.snapshot import CPU, MEMORY
 
 # The futures: each period of the last day comes again; use stays as it is now; all pods move towards their peaks at
@@ -41,7 +41,8 @@ _REPLICA_COUPLING: Final = 10
 def sizes_of(pod: Pod) -> tuple[float, float, float, float]:
     """CPU and memory requests, then limits, which are 0 if there are none."""
     requests, limits = pod.demand.nonzero, pod.demand.limits
-    return requests[CPU], requests[MEMORY], limits.get(CPU, 0.0), limits.get(MEMORY, 0.0)
+    cpu, memory = min(requests[CPU], LARGEST_AMOUNT), min(requests[MEMORY], LARGEST_AMOUNT)
+    return cpu, memory, limits.get(CPU, 0.0), limits.get(MEMORY, 0.0)
 
 
 def forecast(summaries: Float32Array, sizes: Float32Array) -> Float32Array:

@@ -22,6 +22,9 @@ LEVEL, MEAN, VARIANCE, PEAK, SAMPLES = range(PERIODS_A_DAY, PERIODS_A_DAY + 5)
 # Stands for any workload that we have not heard of: it has no samples.
 BLANK_SLOT: Final = 0
 
+# No node has this many millicores or bytes, and the square of much more would overflow.
+LARGEST_AMOUNT: Final = 1e15
+
 # A workload that has had no sample for this long, or for two intervals, is taken not to run.
 _SILENCE: Final = 1800.0
 
@@ -53,8 +56,7 @@ class Ledger:
     def add(self, time: float, workloads: Sequence[str], use: FloatArray) -> None:
         """One sample for each of some distinct workloads. `use` is by workload and resource; NaN is no sample."""
         slots = np.array([self.slot_of.get(name) or self._claim(name) for name in workloads], np.intp)
-        # The upper bound turns away infinity, and whatever would overflow when squared.
-        which, resources = np.nonzero((use >= 0) & (use < 1e15) & (slots != BLANK_SLOT)[:, None])
+        which, resources = np.nonzero((use >= 0) & (use < LARGEST_AMOUNT) & (slots != BLANK_SLOT)[:, None])
         at, values = (slots[which], resources), use[which, resources]
 
         period = int(time // PERIOD)

@@ -12,6 +12,7 @@ from loadaware.arrays import FloatArray
 from loadaware.cluster.load import RESOURCES
 from loadaware.cluster.records import Pod
 from loadaware.history import queries
+from loadaware.history.ledger import LARGEST_AMOUNT
 from loadaware.history.owners import Census
 from loadaware.pod_metrics import pod_use_in
 from watcher.kubernetes import KubeApi
@@ -101,7 +102,7 @@ async def read_prometheus(client: PrometheusClient, piece: Piece, census: Census
             labels = (series.labels.get(name, "") for name in ("namespace", "owner_kind", "owner_name"))
             if workload := census.workload(*labels):
                 steps = np.rint((series.times - piece.times[0]) / piece.step)
-                valid = (steps >= 0) & (steps < len(piece.times)) & (np.abs(series.values) < 1e15)
+                valid = (steps >= 0) & (steps < len(piece.times)) & (np.abs(series.values) < LARGEST_AMOUNT)
                 at = (steps[valid].astype(np.intp), resource, index.setdefault(workload, len(index)))
                 totals[at] += series.values[valid] * unit
                 counts[at] += 1

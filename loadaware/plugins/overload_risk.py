@@ -1,22 +1,21 @@
 """Scores a node by how much the pod raises its risk of overload, in CPU or memory, over the coming hours."""
 
 from collections.abc import Iterable
-from functools import lru_cache
 from typing import Final, Literal
 
 import numpy as np
 from pydantic import Field
 
-from loadaware.arrays import FloatArray
+from loadaware.arrays import BoolArray, FloatArray
 from loadaware.cluster.holds import Estimate
 from loadaware.cluster.load import RESOURCES
 from loadaware.cluster.memo import Memo
 from loadaware.cluster.records import Pod
 from loadaware.cluster.view import Nodes
 from loadaware.history.forecast import FUTURES, NOW, REQUEST, VARIANCE, WIDTH, added_variance
-from loadaware.history.ledger import Float32Array
+from loadaware.history.ledger import LARGEST_AMOUNT, Float32Array
 from loadaware.history.store import HISTORY
-from loadaware.plugins.overload_risk_model import Outlook, price, scores, steady_prices
+from loadaware.plugins.overload_risk_model import Outlook, scale_of, scores
 from loadaware.plugins.overload_risk_room import Room
 from loadaware.scoring.plugin import Context, Plugin
 from watcher.settings import Settings
@@ -48,7 +47,7 @@ class OverloadRisk(Plugin[Args]):
         self._threshold = args.threshold / 100
         self._history = context.history
         self._history.track_nodes()
-        self._memo = Memo()
+        self._scores_memo, self._nodes_memo = Memo(), Memo()
         self._room = Room(context.cluster)
         self._largest: tuple[int, tuple[float, ...]] = (-1, ())
 
@@ -60,14 +59,14 @@ class OverloadRisk(Plugin[Args]):
 
     def score(self, pod: Pod, nodes: Nodes) -> FloatArray:
         key = (self._history.forecast(pod).tobytes(), pod.sibling_key)
-        result = self._memo.get(key, nodes, lambda some: self._score(pod, some))
+        result = self._scores_memo.get(key, nodes, lambda some: self._score(pod, some))
         if self.args.mode == "spread" and (spoiled := self._room.spoiled_by(pod, nodes)) is not None:
             result[spoiled] *= _SPOILING_ROOM
         return result
 
     def describe(self, pod: Pod, nodes: Nodes) -> Iterable[str]:
-        size = _sizes(nodes)
-        before, after = self._outlooks(pod, self._history.forecast(pod), nodes, _scale(size))
+        before, scale, _ = self._without_pod(nodes)
+        after = before.plus(self._history.forecast(pod), scale, self._variance_times(pod, nodes))
         samples = self._history.samples(pod.workload)
         basis = f"history of {pod.workload} ({samples:,} samples)" if samples else "requests and limits"
         figures = (before.chance(self._threshold), after.chance(self._threshold), *after.load[:, :REQUEST].max(1))
@@ -75,16 +74,14 @@ class OverloadRisk(Plugin[Args]):
             f"chance of overload {was:.1%} -> {will:.1%}, worst case CPU {cpu:.0%} and memory {memory:.0%}, by {basis}"
             if sized
             else "the node's size is unknown"
-            for sized, was, will, cpu, memory in zip(size.min(0) > 0, *(each.tolist() for each in figures), strict=True)
+            for sized, was, will, cpu, memory in zip(_sized(scale), *(each.tolist() for each in figures), strict=True)
         )
 
     def _score(self, pod: Pod, nodes: Nodes) -> FloatArray:
-        size = _sizes(nodes)
-        scale = _scale(size)
         forecast = np.maximum(self._history.forecast(pod), _SMALLEST_POD)
-        before, after = self._outlooks(pod, forecast, nodes, scale)
-        yardstick = _yardstick(forecast.tobytes(), self._largest_node(), self._threshold)
-        result = scores(price(before, after, forecast, scale, self._threshold), yardstick)
+        before, scale, cost = self._without_pod(nodes)
+        after = before.plus(forecast, scale, self._variance_times(pod, nodes))
+        result = scores(after.cost(self._threshold) - cost, forecast, scale, self._largest_node(), self._threshold)
         if self.args.mode == "pack":
             fullness = np.clip(after.mean().max(0) / self._threshold, 0, 1)
             result = np.where(
@@ -92,8 +89,32 @@ class OverloadRisk(Plugin[Args]):
                 _WITHIN_BUDGET + (100 - _WITHIN_BUDGET) * fullness,
                 result * (_OVER_BUDGET / 100),
             )
-        result[size[0] * size[1] == 0] = 0
+        result *= _sized(scale)
         return result
+
+    def _without_pod(self, nodes: Nodes) -> tuple[Outlook, Float32Array, Float32Array]:
+        """The nodes' outlook, scale and cost. They are the same for every pod, so they are kept, in one array."""
+        kept = self._nodes_memo.get(None, nodes, self._compute_without_pod)
+        return Outlook(kept[:, FUTURES], kept[:, VARIANCE:WIDTH]), kept[:, WIDTH:-1], kept[0, -1]
+
+    def _compute_without_pod(self, nodes: Nodes) -> Float32Array:
+        scale = scale_of(np.array([nodes.allocatable(resource) for resource in RESOURCES], np.float32))
+        # Nodes go last, because numpy is fastest along the last axis.
+        sums = np.ascontiguousarray(nodes.take(self._history.node_sums).transpose(1, 2, 0))
+        used = np.minimum(np.array([nodes.used(resource) for resource in RESOURCES], np.float32), LARGEST_AMOUNT)
+        unexplained = used - sums[:, NOW]
+        # Without fresh data `used` is only requests, which cannot prove history too high.
+        np.maximum(unexplained, 0, out=unexplained, where=~nodes.fresh())
+        load = sums[:, FUTURES] + unexplained[:, None]
+        load *= scale
+        variance = np.maximum(sums[:, VARIANCE:], 0) * scale * scale
+        cost = np.broadcast_to(Outlook(load, variance).cost(self._threshold), scale.shape)
+        return np.concatenate([load, variance, scale, cost], axis=1)
+
+    def _variance_times(self, pod: Pod, nodes: Nodes) -> Float32Array | float:
+        if self._history.estimate(pod).source != HISTORY or pod.sibling_key not in nodes.cluster.siblings:
+            return 1
+        return added_variance(nodes.take(nodes.cluster.sibling_counts(pod)), has_history=True)
 
     def _largest_node(self) -> tuple[float, ...]:
         cluster = self.context.cluster
@@ -102,33 +123,7 @@ class OverloadRisk(Plugin[Args]):
             self._largest = (cluster.node_version, sizes)
         return self._largest[1]
 
-    def _outlooks(self, pod: Pod, forecast: Float32Array, nodes: Nodes, scale: Float32Array) -> tuple[Outlook, Outlook]:
-        """Without the pod and with it."""
-        # Nodes go last, because numpy is fastest along the last axis.
-        sums = np.ascontiguousarray(nodes.take(self._history.node_sums).transpose(1, 2, 0))
-        unexplained = np.array([nodes.used(resource) for resource in RESOURCES], np.float32) - sums[:, NOW]
-        if np.count_nonzero(fresh := nodes.fresh()) < len(nodes):
-            # There `used` is only requests, which cannot prove history too high.
-            np.maximum(unexplained, 0, out=unexplained, where=~fresh)
-        load = sums[:, FUTURES] + unexplained[:, None]
-        load *= scale
-        before = Outlook(load, np.maximum(sums[:, VARIANCE:], 0) * scale * scale)
-        siblings = nodes.take(nodes.cluster.sibling_counts(pod))
-        variance_times = added_variance(siblings, self._history.estimate(pod).source == HISTORY)
-        return before, before.plus(forecast, scale, variance_times)
 
-
-def _sizes(nodes: Nodes) -> Float32Array:
-    return np.array([nodes.allocatable(resource) for resource in RESOURCES], np.float32)
-
-
-def _scale(size: Float32Array) -> Float32Array:
-    """What turns millicores and bytes, by resource, future and node, into shares."""
-    scale: Float32Array = np.reciprocal(np.maximum(size[:, None], 1))
-    return scale
-
-
-@lru_cache(maxsize=1024)
-def _yardstick(forecast: bytes, size: tuple[float, ...], threshold: float) -> FloatArray:
-    scale = _scale(np.array(size, np.float32)[:, None])
-    return steady_prices(np.frombuffer(forecast, np.float32).reshape(-1, WIDTH), scale, threshold)
+def _sized(scale: Float32Array) -> BoolArray:
+    sized: BoolArray = np.minimum(*scale[:, 0]) > 0
+    return sized

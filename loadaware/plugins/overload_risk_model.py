@@ -1,6 +1,8 @@
 """The arithmetic of OverloadRisk. All of it is in shares of each node's size."""
 
+import math
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Final
 
 import numpy as np
@@ -68,22 +70,41 @@ def _over_futures(values: Float32Array) -> Float32Array:
     return mean
 
 
-def price(before: Outlook, after: Outlook, forecast: Float32Array, scale: Float32Array, threshold: float) -> FloatArray:
+def scale_of(size: Float32Array) -> Float32Array:
+    """What turns millicores and bytes into shares, given sizes by resource and node. 0 for an unknown size."""
+    return np.divide(1, size, out=np.zeros_like(size), where=size > 0)[:, None]
+
+
+def footprint(forecast: Float32Array) -> tuple[Float32Array, Float32Array]:
+    """A pod's mean and deviation, by resource."""
+    return _over_futures(forecast[:, FUTURES, None]), np.sqrt(forecast[:, VARIANCE:])
+
+
+def prices(rise: Float32Array, amounts: Float32Array, scale: Float32Array) -> FloatArray:
     """The rise in cost for each share of the node that the pod takes, so that nodes of all sizes fill evenly."""
-    cpu, memory = (_over_futures(forecast[:, FUTURES, None]) + np.sqrt(forecast[:, VARIANCE:])) * scale[:, 0]
-    return np.asarray((after.cost(threshold) - before.cost(threshold)) / (cpu + memory), np.float64)
+    cpu, memory = amounts * scale[:, 0]
+    return np.asarray(rise / np.maximum(cpu + memory, 1e-9), np.float64)
 
 
-def steady_prices(forecast: Float32Array, scale: Float32Array, threshold: float) -> FloatArray:
-    """The pod's price on a node with steady load, from empty to full: the yardstick for `scores`."""
-    load = np.broadcast_to(_STEADY_LOADS, (len(forecast), len(WEIGHTS), len(_STEADY_LOADS)))
-    scale = np.repeat(scale, len(_STEADY_LOADS), axis=-1)
-    steady = Outlook(load, np.zeros_like(scale))
-    prices = np.maximum.accumulate(price(steady, steady.plus(forecast, scale, 1), forecast, scale, threshold))
-    return np.array([0, *prices, 100 * prices[-1]])
-
-
-def scores(prices: FloatArray, yardstick: FloatArray) -> FloatArray:
-    """About the percentage left free on a steady node where the pod would add the same risk."""
-    result: FloatArray = np.interp(prices, yardstick, _STEADY_SCORES)
+def scores(
+    rise: Float32Array, forecast: Float32Array, scale: Float32Array, largest_node: tuple[float, ...], threshold: float
+) -> FloatArray:
+    """About the percentage left free on a steady node where a like pod would add the same risk."""
+    mean, deviation = footprint(forecast)
+    # Rounded to powers of two, so that few yardsticks serve all pods.
+    sizes = [*mean[:, 0].tolist(), *np.maximum(deviation, mean / 16)[:, 0].tolist()]
+    yardstick = _steady_prices(tuple(2.0 ** round(math.log2(each)) for each in sizes), largest_node, threshold)
+    result: FloatArray = np.interp(prices(rise, mean + deviation, scale), yardstick, _STEADY_SCORES)
     return result
+
+
+@lru_cache(maxsize=4096)
+def _steady_prices(pod: tuple[float, ...], node: tuple[float, ...], threshold: float) -> FloatArray:
+    """On nodes with steady load, from empty to full, for a pod of these means and then these deviations."""
+    mean, deviation = np.array(pod, np.float32).reshape(2, -1, 1)
+    forecast = np.hstack([np.repeat(mean, len(WEIGHTS), axis=1), np.square(deviation)])
+    scale = scale_of(np.repeat(np.array(node, np.float32)[:, None], len(_STEADY_LOADS), axis=1))
+    steady = Outlook(np.tile(_STEADY_LOADS, (len(node), len(WEIGHTS), 1)), np.zeros_like(scale))
+    rise = steady.plus(forecast, scale, 1).cost(threshold) - steady.cost(threshold)
+    rising = np.maximum.accumulate(prices(rise, mean + deviation, scale))
+    return np.array([0, *rising, 100 * rising[-1]])

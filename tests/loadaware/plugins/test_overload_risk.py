@@ -156,6 +156,21 @@ def test_small_pods_leave_the_last_room_for_a_large_one():
     assert sorted(Nodes.all(world.cluster).requested("cpu")) == [6000, *[7000] * 7]
 
 
+def test_a_large_cluster_scores_the_same_with_what_it_keeps_between_pods():
+    world = cluster()
+    for number in range(400):
+        world.set_node(objects.node(f"node-{number}"))
+    world.measure("node-0", cpu=0.4, memory=0.2)
+    remember(world, web=peak(3, 2), db=(1, 4))
+    names = sorted(world.cluster.nodes)[:3]
+    for number in range(12):
+        new = replica(("web", "db")[number % 2], number)
+        anew = world.scores(new)
+        assert world.placer.prioritize(new, world.profile, names).scores.total == pytest.approx(
+            [anew[n] for n in names]
+        )
+
+
 def test_pack_fills_one_node_to_the_budget_before_the_next():
     def pods_by_node(budget):
         world = cluster(0.0, 0.0, 0.0, 0.0, args={"mode": "pack", "riskBudget": budget})
@@ -190,7 +205,7 @@ def test_bad_arguments_are_named(args):
     mode=st.sampled_from(["spread", "pack"]),
     uses=st.lists(st.none() | st.floats(0, 1), min_size=1, max_size=4),
     node_cpu=st.sampled_from(["0", "1m", "2", "1000"]),
-    request=st.sampled_from(["0", "1m", "1", "1000000"]),
+    request=st.sampled_from(["0", "1m", "1", "1000000", "8Ei"]),
     memory=st.sampled_from(["0", "1", "1Gi", "4Ei"]),
     past=st.sampled_from([0, 1e-9, 1, 1e6]),
 )
