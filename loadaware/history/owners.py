@@ -28,7 +28,7 @@ def workload_of_owner(namespace: str, kind: str, name: str) -> str:
     return workload_of(namespace, name, Owner(kind, name, ""), labels)
 
 
-def workload_of_stem(namespace: str, stem: str) -> str | None:
+def _workload_of_stem(namespace: str, stem: str) -> str | None:
     """Only the pods of CronJobs and Deployments show their kind in their stem."""
     for kind in ("Job", "ReplicaSet"):
         workload = workload_of_owner(namespace, kind, stem)
@@ -40,15 +40,6 @@ def workload_of_stem(namespace: str, stem: str) -> str | None:
 def without_kind(workload: str) -> str:
     """The name under which history was filed if the workload had no pod when it was read."""
     return f"{workload.partition('/')[0]}/{_UNKNOWN_KIND}/{workload.rpartition('/')[2]}"
-
-
-def workload_of_pod_name(namespace: str, name: str) -> str:
-    """A guess, for a pod whose owner nothing tells."""
-    stem = stem_of(name)
-    if stem == name:
-        return workload_of(namespace, name, None, {})
-    kind = "StatefulSet" if name.rpartition("-")[2].isdigit() else "Job"
-    return workload_of_stem(namespace, stem) or workload_of_owner(namespace, kind, stem)
 
 
 class Census:
@@ -77,4 +68,4 @@ class Census:
             return self._by_owner.get((namespace, kind, name)) or workload_of_owner(namespace, kind, name)
         if (namespace, name) in self._by_stem:
             return self._by_stem[namespace, name]
-        return workload_of_stem(namespace, name) or f"{namespace}/{_UNKNOWN_KIND}/{name}"
+        return _workload_of_stem(namespace, name) or f"{namespace}/{_UNKNOWN_KIND}/{name}"

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from loadaware.history.owners import Census, workload_of_pod_name
+from loadaware.history.owners import Census, stem_of
 from loadaware.history.sources import plan_pieces
 from tests.support import objects
 from tests.support.world import as_pod
@@ -33,13 +33,13 @@ def test_pieces_cover_every_namespace_and_time_once_and_are_bounded(pods_in, ste
         ("web-6d4b9c7f8d-x2k4p", "Deployment/web"),
         ("web-bcdfghjklm-x2k4p", "Deployment/web"),
         ("nightly-29000000-x2k4p", "CronJob/nightly"),
-        ("web-migrate-x2k4p", "Job/web-migrate"),
-        ("db-12", "StatefulSet/db"),
-        ("debugger", "Pod/debugger"),
+        ("web-migrate-x2k4p", "?/web-migrate"),
+        ("db-12", "?/db"),
+        ("debugger", "?/debugger"),
     ],
 )
-def test_a_pods_name_suggests_its_workload(pod, workload):
-    assert workload_of_pod_name("shop", pod) == f"shop/{workload}"
+def test_the_name_of_a_pod_that_is_gone_suggests_its_workload(pod, workload):
+    assert Census().workload("shop", "", stem_of(pod)) == f"shop/{workload}"
 
 
 def test_pods_that_exist_overrule_guesses():
