@@ -72,7 +72,8 @@ def large_cluster(nodes, config=None):
         )
         started = time.perf_counter()
         command = [*LOADAWARE, "serve", "--prometheus", url, "--config", directory / "config"]
-        cluster = LargeCluster(directory, stand_in, stack.enter_context(Server(command, directory)))
+        cluster = LargeCluster(directory, stand_in, stack.enter_context(Server(command, directory, ready_path=None)))
+        cluster.daemon.wait_until(lambda: answers(f"{cluster.daemon.url}/readyz"), "the daemon", timeout=900)
         cluster.start_up = time.perf_counter() - started
         yield cluster
         assert "Traceback" not in cluster.daemon.log(), cluster.daemon.tail(60)

@@ -71,7 +71,11 @@ def test_throttling_and_a_slow_client(control_plane, exporter, start):
             assert nodes_of(control_plane, submit(control_plane, 5)) == {"cool"}
             assert slow.recv(100).startswith(b"HTTP/1.1 408")
         assert daemon.metric("loadaware_extender_bad_requests_total") == 1
-        assert daemon.log().count("the body did not arrive") == daemon.log().count("cannot watch pods: HTTP 429") == 1
+        assert (
+            daemon.log().count("the body did not arrive")
+            == daemon.log().count("informer: cannot watch pods: HTTP 429")
+            == 1
+        )
 
         throttler.refusing = False
         wait_until_recovered(control_plane, exporter, daemon)

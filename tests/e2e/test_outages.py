@@ -57,7 +57,7 @@ def test_the_api_server_fails(control_plane, exporter, daemon):
     control_plane.apiserver.start()
     assert nodes_of(control_plane, burst) == {"cool"}
     wait_until_recovered(control_plane, exporter, daemon)
-    assert daemon.log().count("cannot watch pods") == 1
+    assert daemon.log().count("informer: cannot watch pods") == 1
 
 
 def test_the_daemon_fails(control_plane, exporter, daemon):
