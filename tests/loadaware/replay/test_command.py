@@ -20,19 +20,18 @@ from loadaware.replay.synthetic import synthetic_scenario
 
 
 def short_scenario(seed=0):
-    """Four hours around a small cluster's busiest time, with a surge in one workload halfway through."""
+    """Four hours around a small cluster's busiest time, which begin with one node full whatever the policy."""
     whole = synthetic_scenario(seed, workloads=14, days=1)
-    surging = whole.cpu[:, 166:190].mean(axis=1).argsort()[-3]
     kept = (whole.pod_start < 190) & (whole.pod_end > 142)
     return replace(
         whole,
-        warmup_steps=12,
-        cpu=whole.cpu[:, 142:190] * np.where(np.arange(14)[:, None] == surging, np.repeat([1, 3], 24), 1),
+        warmup_steps=1,
+        cpu=whole.cpu[:, 142:190],
         mem=whole.mem[:, 142:190],
         pod_workload=whole.pod_workload[kept],
         pod_start=np.maximum(whole.pod_start[kept] - 142, 0),
         pod_end=np.minimum(whole.pod_end[kept] - 142, 48),
-        pod_node=whole.pod_node[kept],
+        pod_node=np.where(whole.pod_start[kept] <= 142, 0, -1),
     )
 
 
@@ -85,7 +84,7 @@ def test_the_table_and_the_report_show_the_same_figures_and_names_stay_text(scen
     images = re.findall(r'src="data:image/png;base64,([^"]+)"', page)
     assert len(images) == 1 + len(BASELINES) == len(re.findall(r"src=|href=|url\(", page))
     pixels = zlib.decompress(base64.b64decode(images[0]).partition(b"IDAT")[2])
-    assert len(pixels) == short_scenario().nodes * (1 + 36)
+    assert len(pixels) == short_scenario().nodes * (1 + 47)
 
 
 def test_a_shrunken_heat_map_keeps_every_hot_cell():
