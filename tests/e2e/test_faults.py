@@ -119,6 +119,8 @@ def test_the_clock_steps(control_plane, exporter, start, tmp_path):
     step_to(0)
     (tmp_path / "sitecustomize.py").write_text(STEPPED_CLOCK)
     daemon = start("--stale-after", "5s", env={"PYTHONPATH": str(tmp_path)})
+    # Scored from its requests once it is stale, this empty node would be the best.
+    control_plane.patch("Node", "warm", {"spec": {"unschedulable": True}})
     exporter.remove("warm")
     wait_for(lambda: daemon.nodes()["warm"]["state"] == "stale")
 
