@@ -26,6 +26,8 @@ _SMALLEST_POD: Final = np.array([[*[least] * VARIANCE, 0] for least in (50, 2**2
 # about what the scheduler's own preferences are worth.
 _WITHIN_BUDGET: Final = 40
 _OVER_BUDGET: Final = 20
+# In pack mode, the variance of a pod without history counts this many times.
+_PACKING_DOUBT: Final = 10
 # What is left of a node's score if the pod would use up scarce room for a large pod there.
 _SPOILING_ROOM: Final = 0.4
 
@@ -112,9 +114,14 @@ class OverloadRisk(Plugin[Args]):
         return np.concatenate([load, variance, scale, cost], axis=1)
 
     def _variance_times(self, pod: Pod, nodes: Nodes) -> Float32Array | float:
-        if self._history.estimate(pod).source != HISTORY or pod.sibling_key not in nodes.cluster.siblings:
-            return 1
-        return added_variance(nodes.take(nodes.cluster.sibling_counts(pod)), has_history=True)
+        has_history = self._history.estimate(pod).source == HISTORY
+        if not has_history and self.args.mode == "pack":
+            # Packing leaves little slack, and if the request is too low it is so for all replicas.
+            replicas = nodes.take(nodes.cluster.sibling_counts(pod)) + 1
+            return np.asarray(_PACKING_DOUBT * np.square(replicas), np.float32)
+        if has_history and pod.sibling_key in nodes.cluster.siblings:
+            return added_variance(nodes.take(nodes.cluster.sibling_counts(pod)), has_history)
+        return 1
 
     def _largest_node(self) -> tuple[float, ...]:
         cluster = self.context.cluster

@@ -181,6 +181,11 @@ def test_pack_fills_one_node_to_the_budget_before_the_next():
     assert pods_by_node(0.005) == [9, 9, 7]
 
 
+def test_pack_leaves_slack_for_replicas_without_history_that_may_exceed_their_request():
+    world = cluster(0.0, 0.0, 0.0, 0.0, args={"mode": "pack"})
+    assert max(burst(world, 11, cpu="500m", limits={"cpu": "4"}).values()) <= 5
+
+
 def test_pack_takes_the_least_risky_node_when_all_are_over_budget():
     assert cluster(0.95, 0.8, 0.9, args={"mode": "pack"}).place(pod()) == "b"
 
