@@ -11,6 +11,7 @@ T = TypeVar("T")
 _SLICE_SECONDS: Final = 0.0003
 # A request takes several turns of the loop, and each would otherwise wait for a slice of every long task.
 _REST_SECONDS: Final = 0.001
+_GATHER_SECONDS: Final = 0.025
 _URGENT_SECONDS: Final = 0.05
 
 _urgent_until = 0.0
@@ -20,6 +21,12 @@ def expect_urgent_calls() -> None:
     """For a moment, have long work rest between its slices."""
     global _urgent_until
     _urgent_until = time.perf_counter() + _URGENT_SECONDS
+
+
+async def let_work_gather() -> None:
+    """While urgent calls keep coming, wait a moment: small items cost less in a batch than one by one."""
+    if time.perf_counter() < _urgent_until:
+        await asyncio.sleep(_GATHER_SECONDS)
 
 
 async def paced(items: Iterable[T]) -> AsyncIterator[T]:

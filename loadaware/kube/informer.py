@@ -13,7 +13,7 @@ from loadaware.cluster import wire
 from loadaware.cluster.mirror import Store, T
 from watcher.findings import Finding
 from watcher.kubernetes import KubeApi, KubeError
-from watcher.pacing import paced
+from watcher.pacing import let_work_gather, paced
 
 log = logging.getLogger(__name__)
 
@@ -21,6 +21,8 @@ _PAGE_SIZE: Final = 250
 # The server ends each watch after this long, so a connection that stays silent for longer is dead.
 WATCH_SECONDS: Final = 45
 _GRACE_SECONDS: Final = 15
+# A chunk this large means that events are queueing up.
+_BACKLOG_BYTES: Final = 2**17
 _FIRST_PAUSE: Final = 0.2
 _LONGEST_PAUSE: Final = 5.0
 
@@ -123,6 +125,8 @@ class Informer(Generic[T]):
                 *lines, unfinished = (unfinished + chunk).split(b"\n")
                 async for line in paced(filter(None, lines)):
                     self._apply(msgspec.json.decode(line, type=_Event))
+                if len(chunk) < _BACKLOG_BYTES:
+                    await let_work_gather()
         self._pause = _FIRST_PAUSE
 
     def _apply(self, event: _Event) -> None:

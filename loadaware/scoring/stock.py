@@ -82,7 +82,8 @@ class StockScorers:
         if explicit:
             spread = [(e.topology_key, e.max_skew) for e in _soft_spread(pod) if selects(e.label_selector, pod.labels)]
         else:
-            spread = list(_DEFAULT_SPREAD) if pod.owner and pod.owner.kind in _SPREAD_BY_DEFAULT else []
+            replica = pod.owner and pod.owner.kind in _SPREAD_BY_DEFAULT and pod.sibling_key in self._cluster.siblings
+            spread = list(_DEFAULT_SPREAD) if replica else []
         if not spread:
             return None
         crowding, counted = np.zeros(len(nodes)), None
