@@ -214,7 +214,7 @@ class KubeApi:
                 response = await send()
             async with response:
                 if response.status >= 300:
-                    raise await _refusal(response)
+                    raise await _refusal(response, self._access.authorization)
                 yield response
         except TimeoutError:
             waited = limits.total or limits.sock_read
@@ -225,8 +225,11 @@ class KubeApi:
             raise KubeError(f"{method} {self.server}{path}: {text}", reason="Unreachable") from None
 
 
-async def _refusal(response: aiohttp.ClientResponse) -> KubeError:
+async def _refusal(response: aiohttp.ClientResponse, authorization: str | None) -> KubeError:
     body = await response.read()
+    if authorization and response.status == 401:
+        # A proxy in front of the API server may echo the token that it refuses.
+        body = body.replace(authorization.rpartition(" ")[2].encode(), b"***")
     try:
         status = msgspec.json.decode(body, type=_Status)
     except (msgspec.DecodeError, UnicodeDecodeError):

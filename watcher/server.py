@@ -11,6 +11,7 @@ from prometheus_client import CollectorRegistry, ProcessCollector
 from prometheus_client.aiohttp import make_aiohttp_handler
 
 from watcher.api import routes
+from watcher.join import NodeIdentity
 from watcher.kubernetes import KubeApi, KubeError
 from watcher.nodes import list_nodes
 from watcher.poller import Watcher
@@ -20,7 +21,8 @@ from watcher.settings import ProviderSettings
 
 log = logging.getLogger(__name__)
 
-_RELIST_SECONDS: Final = 60.0
+_SECONDS_PER_NODE: Final = 0.1
+_LONGEST_PAUSE: Final = 60.0
 
 
 async def serve_watcher(
@@ -48,7 +50,7 @@ async def serve_watcher(
         log.info("serving metrics from %s on http://%s:%d/watcher", settings.type, listen[0], port)
         async with asyncio.TaskGroup() as tasks:
             if kube and join_nodes:
-                tasks.create_task(_follow_nodes(kube, watcher), name="nodes")
+                tasks.create_task(_follow_nodes(kube, watcher, poll_interval), name="nodes")
             tasks.create_task(watcher.run(), name="watcher")
 
 
@@ -71,10 +73,16 @@ def _application(watcher: Watcher) -> web.Application:
     return app
 
 
-async def _follow_nodes(kube: KubeApi, watcher: Watcher) -> None:
+async def _follow_nodes(kube: KubeApi, watcher: Watcher, poll_interval: float) -> None:
+    """List the nodes for every poll, so that a new one is not kept waiting; less often where the list is long."""
+    nodes: list[NodeIdentity] = []
+    failing = False
     while True:
         try:
-            watcher.set_nodes(await list_nodes(kube))
+            nodes, failing = await list_nodes(kube), False
+            watcher.set_nodes(nodes)
         except KubeError as error:
-            log.warning("cannot list nodes, so the join is out of date: %s", error)
-        await asyncio.sleep(_RELIST_SECONDS)
+            if not failing:
+                log.warning("cannot list nodes, so the join is out of date: %s", error)
+            failing = True
+        await asyncio.sleep(max(poll_interval, min(len(nodes) * _SECONDS_PER_NODE, _LONGEST_PAUSE)))

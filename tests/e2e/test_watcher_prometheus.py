@@ -55,6 +55,9 @@ def loaded(tmp_path_factory, node_exporter):
     for cluster, node, step, silent_for in (("slow", "n1", 60, 0), ("raw", "n1", 15, 0), ("raw", "dead", 15, 200)):
         for name, value, labels in raw_node(0.4, 0.7, instance=f"{node}:9100", cluster=cluster):
             history[real.series(name, **labels)] = real.samples(value, 1200, step, time.time() - 1 - silent_for)
+    for node in ("n1", "dead"):
+        labels = {"node": node, "target": f"{node}:9100", "instance": "state-metrics:8080", "cluster": "raw"}
+        history[real.series("node_info", **labels)] = real.samples(1, 1200, 15)
     directory = tmp_path_factory.mktemp("loaded")
     with real.Prometheus(directory, history=history, targets={"node": [node_exporter]}) as prometheus:
         yield prometheus
@@ -119,6 +122,17 @@ async def test_raw_series_keep_their_true_age_where_prometheus_repeats_them(load
         for signal in (CPU, MEMORY):
             assert ages(watcher, signal)["dead"] - ages(watcher, signal)["n1"] == pytest.approx(200, abs=2)
         assert watcher.snapshot.signals[CPU].samples.lowest(600)[watcher.snapshot.names.index("n1")] > 0.39
+
+
+async def test_a_series_joined_in_for_its_labels_does_not_keep_a_dead_node_fresh(loaded):
+    names = 'label_replace(node_info, "instance", "$1", "target", "(.*)")'
+    busy = f'sum by (instance) (rate({CPU_SECONDS}{{mode="user"}}[10m])) * on (instance) group_left (node) {names}'
+    settings = {"address": loaded.url, "clusterName": "raw", "queries": {"cpu": busy}}
+    settings["signals"] = {"byNode": {"query": f"sum by (node) ({busy})"}}
+    async with watching(settings, nodes("n1", "dead"), poll_interval=15) as watcher:
+        await watcher.poll()
+        assert ages(watcher)["dead"] - ages(watcher)["n1"] == pytest.approx(200, abs=2)
+        assert latest(watcher, "byNode")["n1"] == pytest.approx(0.6, abs=0.15)
 
 
 async def test_the_rate_range_fits_slow_scrapes_and_doctor_names_the_range_needed(loaded):

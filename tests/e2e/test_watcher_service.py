@@ -52,6 +52,9 @@ def test_with_a_kubeconfig_it_reports_under_node_names(prometheus, exporter, con
     command = [LOAD_WATCHER, "--prometheus", prometheus.url, "--poll-interval", "200ms"]
     server = Server(command, tmp_path, env={"KUBE_CONFIG": str(control_plane.kubeconfig)})
     wait_for(lambda: cpu_means(server) == {"n1": 25})
+    control_plane.create(node("new"))
+    exporter.set("new", 0.75, 0.5)
+    wait_for(lambda: cpu_means(server) == {"n1": 25, "new": 75}, timeout=45)
 
 
 @pytest.mark.parametrize(

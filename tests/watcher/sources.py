@@ -209,10 +209,8 @@ class FakeMetricsServer(FakeSource):
         return await KubeApi.connect(path)
 
     def refuse(self, request):
-        if super().refuse(request):
-            return web.json_response(
-                {"kind": "Status", "reason": "Unauthorized", "message": "Unauthorized"}, status=401
-            )
+        if refusal := super().refuse(request):
+            return web.json_response({"kind": "Status", "reason": "Unauthorized", "message": refusal.text}, status=401)
         return None
 
     async def usage(self, _request):

@@ -103,3 +103,10 @@ async def test_tls_is_verified_by_default_and_takes_a_private_ca_and_a_client_ce
     context.verify_mode = ssl.CERT_REQUIRED
     assert await problems(tls={"caFile": ca_file})
     assert await problems(tls={"caFile": ca_file, "certFile": cert_file, "keyFile": key_file}) == ""
+
+
+async def test_a_token_given_as_a_header_is_hidden_without_its_scheme_too(source, watch):
+    source.refuse = lambda request: web.Response(status=401, text="unknown token wr0ng-secret")
+    watcher = await watch(source, token="", headers={"Authorization": "Token wr0ng-secret"})
+    await watcher.poll()
+    assert "unknown token ***" in faults(watcher, "auth")[0]

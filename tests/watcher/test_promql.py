@@ -40,3 +40,8 @@ def test_a_value_stays_a_value():
 )
 def test_smoothing(query, seconds):
     assert promql.smoothing(query) == seconds
+
+
+def test_only_ranges_that_every_result_needs_can_date_it():
+    assert promql.needed_ranges('rate(a{x="or"} [5m]) * on (node) group_left info') == ['a{x="or"}']
+    assert promql.needed_ranges("rate(a[5m]) OR b") == promql.needed_ranges("a / b") == []

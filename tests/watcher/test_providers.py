@@ -224,3 +224,51 @@ async def test_prometheus_is_asked_ahead_after_its_clock_is_set_back(serve, watc
         await watcher.poll()
     assert latest(watcher) == {"new": 0.7, "old": 0.1}
     assert watcher.snapshot.signals[CPU].latest_time[1] == taken_at
+
+
+@pytest.mark.parametrize("answer", ["nothing", "an old sample", 400, 403, 404])
+async def test_a_proxy_that_serves_only_the_node_queries_will_do(serve, watch, answer):
+    async def narrow(request, response):
+        if "instance:" in request.query["query"]:
+            return response
+        if isinstance(answer, int):
+            return web.Response(status=answer)
+        result = [] if answer == "nothing" else [{"metric": {"instance": "n1"}, "value": [source.now() - 60, 0.3]}]
+        return web.json_response({"status": "success", "data": {"resultType": "vector", "result": result}})
+
+    source = await serve(FakePrometheus())
+    source.set("n1", 0.3, ages=[60])
+    source.fault = narrow
+    watcher = await watch(source, nodes("n1"))
+    await watcher.diagnose()
+    assert (latest(watcher), faults(watcher)) == ({"n1": 0.3}, [])
+    assert ages(watcher)["n1"] >= 60
+
+
+async def test_signalfx_needs_no_offset_and_soon_asks_again_for_a_series_not_listed_yet(serve, watch):
+    def plain(request, body):
+        assert request.query.get("offset", "0") == "0"
+        if body.pop("count", None):
+            body["results"] = [item for item in body["results"] if not item["id"].startswith(unlisted)]
+
+    source, unlisted = await serve(FakeSignalFx()), "new/"
+    source.fault = edited(plain)
+    source.set("n1", 0.3)
+    watcher = await watch(source)
+    await watcher.poll()
+    source.set("new", 0.6)
+    await watcher.poll()
+    assert (latest(watcher), int(source.requests[-1].query["limit"])) == ({"n1": 0.3}, 10_000)
+    unlisted = "none"
+    await watcher.poll()
+    assert latest(watcher) == {"n1": 0.3, "new": 0.6}
+
+
+async def test_load_watchers_newest_value_follows_a_summary_that_changes_within_a_second(serve, watch):
+    source = await serve(FakeLoadWatcher())
+    source.set("n1", 0.2)
+    watcher = await watch(source)
+    await watcher.poll()
+    source.load["n1"] = [(source.load["n1"][0][0], 0.9, 0.5)]
+    await watcher.poll()
+    assert latest(watcher) == mean(watcher) == pytest.approx({"n1": 0.9})

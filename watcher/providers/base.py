@@ -77,7 +77,7 @@ class Answer:
     smoothing: float = 0.0
     # Why some series may be missing, if the source said so.
     partial: str = ""
-    # The newest sample is a bucket that is still filling, so its value may change.
+    # The newest sample may change under the same time, as does a bucket that is still filling.
     provisional: bool = False
 
 

@@ -45,7 +45,7 @@ class _Data(msgspec.Struct):
 
 class _Envelope(msgspec.Struct):
     data: _Data | None = None
-    errors: str | None = None
+    errors: str | list[str] | None = None
 
 
 class DatadogProvider(Provider):
@@ -95,7 +95,7 @@ class DatadogProvider(Provider):
         reply = await self._http.fetch("/api/v2/query/timeseries", json=body)
         envelope = decode(reply.body, _Envelope)
         self._date = reply.date
-        errors = self._http.session.redact(envelope.errors or "")
+        errors = self._http.session.redact(str(envelope.errors or ""))
         if envelope.data is None or (errors and not envelope.data.attributes.series):
             raise SourceError(
                 f"{query.text}: {errors or 'the reply has no data'}",

@@ -94,7 +94,8 @@ class _Session(requests.Session):
     def _credentials(self) -> dict[str, str]:
         settings = self._settings
         headers = {name: value.get_secret_value() for name, value in settings.headers.items()}
-        secrets = {*headers.values()}
+        # A server may echo `Bearer abc` whole, or the token alone.
+        secrets = {part for value in headers.values() for part in (value, value.rpartition(" ")[2])}
         if basic := settings.basic_auth:
             password = _read_secret(basic.password, basic.password_file) or ""
             encoded = base64.b64encode(f"{basic.username}:{password}".encode()).decode()

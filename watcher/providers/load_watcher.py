@@ -108,7 +108,7 @@ class LoadWatcherProvider(Provider):
             names = node_names({"": node}, ("",), self._settings.host_suffix)
             series.append(Series(names, [metric.time or reports[-1].end], [latest], summary=summary))
         wanted = f"type {_TYPES[signal]}" if signal in _TYPES else f"name {self._settings.signals[signal].query}"
-        return Answer(series, f"{self._http.address}/watcher, {wanted}", smoothing)
+        return Answer(series, f"{self._http.address}/watcher, {wanted}", smoothing, provisional=True)
 
 
 def _number(value: float | None) -> float:

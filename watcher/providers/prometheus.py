@@ -40,13 +40,14 @@ _REDISCOVER_SECONDS: Final = 300.0
 # A rate needs two samples; four survive a missed scrape.
 _SCRAPES_PER_RANGE: Final = 4
 _SHORTEST_RANGE: Final = 5.0
+_CLOCKS_PER_NAME: Final = 8
 
 
 @dataclass(frozen=True)
 class _Query:
     text: str
-    # Gives the time of each node's newest sample. None for a plain selector, whose samples carry their own.
-    sample_time: str | None
+    # Queries for the time of each node's newest sample, best first. None are needed for a plain selector.
+    sample_times: tuple[str, ...]
     smoothing: float
     scale: float = 1.0
     # A guess, to be worked out again at the next poll.
@@ -73,7 +74,8 @@ class PrometheusProvider(Provider):
 
     async def read(self, request: Request) -> Reading:
         deadline = time.monotonic() + request.timeout
-        now = None if request.backfill else await self._client.now(timeout=min(request.timeout, self._settings.timeout))
+        timeout = min(request.timeout, self._settings.timeout)
+        now = None if request.backfill else await self._client.clock(timeout=timeout)
 
         async def read_signal(signal: str) -> Answer:
             span = request.spans[signal]
@@ -102,13 +104,15 @@ class PrometheusProvider(Provider):
 
     def _prepare(self, text: str, *, clock: str | None = None) -> _Query:
         text = self._client.in_cluster(text.strip())
+        smoothing = promql.smoothing(text)
         if promql.is_selector(text):
-            return _Query(text, None, promql.smoothing(text))
+            return _Query(text, (), smoothing)
         if self._settings.queries.sample_time and not clock:
-            return _Query(text, self._client.in_cluster(self._settings.queries.sample_time), promql.smoothing(text))
-        inputs = [self._client.in_cluster(clock)] if clock else promql.selectors(text)
-        sample_time = " or ".join(f"max {self._by} (timestamp({selector}))" for selector in inputs)
-        return _Query(text, sample_time or "vector(time())", promql.smoothing(text))
+            return _Query(text, (self._client.in_cluster(self._settings.queries.sample_time),), smoothing)
+        # A rate outlives its exporter, and a series that is joined in only for its labels must not vouch for it.
+        choices = [[self._client.in_cluster(clock)]] if clock else [promql.needed_ranges(text), promql.selectors(text)]
+        times = [" or ".join(f"max {self._by} (timestamp({selector}))" for selector in inputs) for inputs in choices]
+        return _Query(text, tuple(dict.fromkeys(filter(None, times))) or ("vector(time())",), smoothing)
 
     async def _discover(self, signal: str, span: Span, request: Request) -> Answer:
         """Use the built-in query that worked last time, else the first that gives anything."""
@@ -184,13 +188,13 @@ class PrometheusProvider(Provider):
     async def _run(self, query: _Query, span: Span, step: float) -> Answer:
         partial = ""
         try:
-            if query.sample_time is None:
+            if not query.sample_times:
                 # What came of a partial answer is sound here, since nothing is summed over series.
                 raw = f"{query.text}[{math.ceil(span.end - span.start)}s]"
                 result = await self._client.query(raw, time=span.end, allow_partial=True)
                 found, partial = result.series, result.partial
             else:
-                found = await self._evaluate(query.text, query.sample_time, span, step)
+                found = await self._evaluate(query, span, step)
         except SourceError as error:
             if error.check == "query":
                 error.args = (f"{query.text}: {error}",)
@@ -204,11 +208,12 @@ class PrometheusProvider(Provider):
             )
             async for batch in batches(found)
             for item in batch
+            if len(item.times)
         ]
         await discard(found)
         return Answer(series, query.text, query.smoothing, partial)
 
-    async def _evaluate(self, text: str, sample_time: str, span: Span, step: float) -> list[LabelledSeries]:
+    async def _evaluate(self, query: _Query, span: Span, step: float) -> list[LabelledSeries]:
         """Evaluate an expression, and date each point by the newest sample behind it.
 
         Prometheus dates a point by when it was evaluated, and goes on giving points for minutes after a node dies.
@@ -216,40 +221,50 @@ class PrometheusProvider(Provider):
         end = round(span.end, 3)
         step = round(step, 3)
         start = end - (end - span.start) // step * step
-        # Times first: a scrape that lands between the two queries then makes a value look older, never newer.
-        clocks = (await self._client.query_range(sample_time, start, end, step)).series
-        if not clocks:
-            return []
-        points = (await self._client.query_range(text, start, end, step)).series
-        by_host: dict[str, list[LabelledSeries]] = {}
+        for sample_time in query.sample_times:
+            # Times first: a scrape that lands between the two queries then makes a value look older, never newer.
+            clocks = (await self._client.query_range(sample_time, start, end, step)).series
+            points = (await self._client.query_range(query.text, start, end, step)).series if clocks else []
+            if not points:
+                return []
+            dated = await self._dated(points, clocks)
+            await discard(points)
+            await discard(clocks)
+            if dated:
+                return dated
+        raise SourceError(
+            f"its series share none of the labels {', '.join(self._labels)} with those it is computed from, "
+            "so their nodes and ages are unknown",
+            check="query",
+            fix="Keep the node's label in the result, or set metricProvider.nodeLabel or queries.sampleTime.",
+        )
+
+    async def _dated(self, points: list[LabelledSeries], clocks: list[LabelledSeries]) -> list[LabelledSeries]:
+        """The series that share a node label with a clock, with the clock's values as their times."""
+        by_name: dict[str, tuple[LabelledSeries, ...]] = {}
         async for clock in paced(clocks):
-            for host in self._hosts(clock):
-                by_host.setdefault(host, []).append(clock)
-        dated, undated = [], 0
+            for name in self._names(clock):
+                by_name[name] = (*by_name.get(name, ())[: _CLOCKS_PER_NAME - 1], clock)
+        dated = []
         async for item in paced(points):
-            candidates = next((by_host[host] for host in self._hosts(item) if host in by_host), [])
-            undated += not candidates
+            candidates = next((by_name[name] for name in self._names(item) if name in by_name), ())
+            if not candidates:
+                continue
             # Where a node has several, use those whose labels do not contradict the point's.
-            fitting = [c for c in candidates[:8] if all(item.labels.get(k, v) == v for k, v in c.labels.items())]
+            fitting = [c for c in candidates if all(item.labels.get(k, v) == v for k, v in c.labels.items())]
             times = np.full(len(item.times), -np.inf)
             for clock in fitting or candidates[:1]:
                 if len(clock.times):
                     at = np.minimum(clock.times.searchsorted(item.times), len(clock.times) - 1)
                     times = np.fmax(times, np.where(clock.times[at] == item.times, clock.values[at], -np.inf))
             known = times > -np.inf
-            if known.any():
-                dated.append(LabelledSeries(item.labels, times[known], item.values[known]))
-        if points and undated == len(points):
-            raise SourceError(
-                f"its series share none of the labels {', '.join(self._labels)} with those it is computed from, "
-                "so their nodes and ages are unknown",
-                check="query",
-                fix="Keep the node's label in the result, or set metricProvider.nodeLabel or queries.sampleTime.",
-            )
+            dated.append(LabelledSeries(item.labels, times[known], item.values[known]))
         return dated
 
-    def _hosts(self, series: LabelledSeries) -> list[str]:
-        return list(dict.fromkeys(host_of(series.labels[label]) for label in self._labels if label in series.labels))
+    def _names(self, series: LabelledSeries) -> list[str]:
+        """The values of the node labels, then the same without their ports."""
+        names = [series.labels[label] for label in self._labels if label in series.labels]
+        return list(dict.fromkeys((*names, *map(host_of, names))))
 
 
 def _range_for(scrape_interval: float) -> float:

@@ -1,5 +1,6 @@
 """Queries to Prometheus and its relatives, for the watcher and for anything else that reads them."""
 
+import time
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import accumulate, pairwise
@@ -37,6 +38,8 @@ class Result:
     series: list[LabelledSeries]
     # Why series may be missing. Empty unless `allow_partial` was set.
     partial: str = ""
+    # The server's clock, from the Date header.
+    date: float | None = None
 
 
 class _Point(msgspec.Struct, array_like=True, gc=False):
@@ -76,12 +79,21 @@ class PrometheusClient:
         """The query, with every selector narrowed to the configured cluster if there is one."""
         return promql.with_matcher(query, self.cluster_label, self._cluster_name) if self._cluster_name else query
 
-    async def now(self, *, timeout: float | None = None) -> float:
-        """The server's clock."""
-        for series in (await self.query("vector(1)", timeout=timeout, allow_partial=True)).series:
-            if len(series.times):
-                return float(series.times[0])
-        raise SourceError("the server gave nothing for the query vector(1)", transient=True)
+    async def now(self) -> float:
+        """The server's clock, else ours."""
+        return await self.clock() or time.time()
+
+    async def clock(self, *, timeout: float | None = None) -> float | None:
+        """When the server evaluates a query. A proxy that serves only some has just its Date header, if that."""
+        try:
+            result = await self.query("vector(1)", timeout=timeout, allow_partial=True)
+        except SourceError as error:
+            if error.check == "query" or error.status in (403, 404):
+                return None
+            raise
+        # A labelled series is no answer to this query, and its time may be that of an old sample.
+        times = [float(series.times[0]) for series in result.series if len(series.times) and not series.labels]
+        return times[0] if times else result.date
 
     async def query(
         self, query: str, *, time: float | None = None, timeout: float | None = None, allow_partial: bool = False
@@ -132,7 +144,7 @@ class PrometheusClient:
         series = []
         async for items in parts.items(envelope.data.result or [], _Item):
             series += _series(items)
-        return Result(series, partial)
+        return Result(series, partial, reply.date)
 
 
 def _series(items: list[_Item]) -> list[LabelledSeries]:

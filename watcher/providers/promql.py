@@ -40,6 +40,13 @@ def selectors(query: str) -> list[str]:
     return list(dict.fromkeys(token[0] for token in _selector_tokens(query)))
 
 
+def needed_ranges(query: str) -> list[str]:
+    """The selectors that are read over a range, as in a rate. None if an `or` may give results without them."""
+    if any(token[0].lower() == "or" for token in _TOKEN.finditer(query)):
+        return []
+    return list(dict.fromkeys(t[0] for t in _selector_tokens(query) if query[t.end() :].lstrip().startswith("[")))
+
+
 def is_selector(query: str) -> bool:
     return [token[0] for token in _selector_tokens(query)] == [query.strip()]
 

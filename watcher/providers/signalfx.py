@@ -21,9 +21,8 @@ DEFAULT_ADDRESS: Final = "https://api.signalfx.com"
 _NODE_DIMENSIONS: Final = ("k8s.node.name", "kubernetes_node", "host.name", "host")
 _CLUSTER_DIMENSIONS: Final = ("k8s.cluster.name", "cluster", "kubernetes_cluster")
 _METRICS: Final = {CPU: "cpu.utilization", MEMORY: "memory.utilization"}
-_PAGE: Final = 1000
 _MOST_SERIES: Final = 10_000
-_LOOKUP_AGAIN_SECONDS: Final = 60.0
+_LONGEST_LOOKUP_PAUSE: Final = 60.0
 
 
 class _Window(msgspec.Struct):
@@ -33,12 +32,12 @@ class _Window(msgspec.Struct):
 
 class _Description(msgspec.Struct, gc=False):
     id: str
-    dimensions: dict[str, str] = {}
+    dimensions: dict[str, str] | None = None
 
 
 class _Page(msgspec.Struct):
-    count: int
     results: list[msgspec.Raw]
+    count: int = 0
 
 
 @dataclass
@@ -46,7 +45,9 @@ class _Directory:
     """Data comes by series id only, so the node and cluster of each id are looked up once and kept."""
 
     known: dict[str, tuple[tuple[str, ...], str]] = field(default_factory=dict)
+    # A new series may be listed only some time after its first data. The pause between look-ups grows with that time.
     not_found: set[str] = field(default_factory=set)
+    missed_since: float = 0.0
     retry_at: float = 0.0
 
 
@@ -106,10 +107,13 @@ class SignalFxProvider(Provider):
         self._date = reply.date
         directory = self._directories[signal]
         unknown = window.data.keys() - directory.known.keys()
-        if unknown - directory.not_found or (unknown and time.monotonic() >= directory.retry_at):
+        now = time.monotonic()
+        if unknown - directory.not_found:
+            directory.missed_since = directory.retry_at = now
+        if unknown and now >= directory.retry_at:
             directory.known = await self._look_up(query)
             directory.not_found = unknown = window.data.keys() - directory.known.keys()
-            directory.retry_at = time.monotonic() + _LOOKUP_AGAIN_SECONDS
+            directory.retry_at = now + min((now - directory.missed_since) / 2, _LONGEST_LOOKUP_PAUSE)
 
         series, divisor = [], self._divisors[signal]
         async for series_id, raw in paced(window.data.items()):
@@ -130,13 +134,15 @@ class SignalFxProvider(Provider):
         known = {}
         offset, count = 0, 1
         while offset < min(count, _MOST_SERIES):
-            params = {"limit": min(_PAGE, _MOST_SERIES - offset), "offset": offset}
+            # All at once if the server allows, since `offset` is not in this call's specification.
+            params = {"limit": _MOST_SERIES - offset, "offset": offset}
             page = decode((await self._http.fetch("/v2/metrictimeseries", {"query": query, **params})).body, _Page)
             if not page.results:
                 break
             async for raw in paced(page.results):
                 item = decode(raw, _Description)
-                names = node_names(item.dimensions, self._node_dimensions, self._settings.host_suffix)
-                known[item.id] = (names, next(iter(node_names(item.dimensions, self._cluster_dimensions)), ""))
+                dimensions = item.dimensions or {}
+                names = node_names(dimensions, self._node_dimensions, self._settings.host_suffix)
+                known[item.id] = (names, next(iter(node_names(dimensions, self._cluster_dimensions)), ""))
             offset, count = offset + len(page.results), page.count
         return known
