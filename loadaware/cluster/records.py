@@ -23,6 +23,9 @@ _KEPT_ANNOTATIONS: Final = (
     "controller.kubernetes.io/pod-deletion-cost",
     "kubernetes.io/config.mirror",
     "kubernetes.io/config.source",
+    "scheduling.k8s.io/group-name",
+    "gang.scheduling.koordinator.sh/name",
+    "kueue.x-k8s.io/pod-group-name",
 )
 # A CronJob names each Job after itself and the scheduled time in minutes.
 _CRON_SUFFIX: Final = re.compile(r"-\d{8,}$")

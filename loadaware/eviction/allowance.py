@@ -37,9 +37,8 @@ class Allowance:
         if backoff := self._backoffs.get(pod.workload):
             return Stay("backed off", f"for {backoff.until - self._now:.0f}s more: {backoff.reason}")
         if self._live(pod) < self._fewest_replicas(pod):
-            under_way = self._by_workload[pod.workload] > 0
             detail = f"its owner has {self._live(pod)} live; minReplicas is {self._settings.min_replicas}"
-            return Stay("single replica", detail, passing=under_way)
+            return Stay("single replica", detail)
         budgets = self._budgets.covering(pod)
         if len(budgets) > 1:
             return Stay("disruption budget", "the API server evicts no pod that is under two budgets")
@@ -54,14 +53,14 @@ class Allowance:
         live = self._live(pod)
         cap = caps.per_workload if caps.per_workload is not None else 1 if live < 4 else max(2, live // 10)
         if self._by_workload[pod.workload] + replicas >= cap:
-            return Stay("workload cap", f"{cap} at once", passing=True)
+            return Stay("workload cap", f"{cap} at once")
         if live - replicas < self._fewest_replicas(pod):
-            return Stay("single replica", "its siblings go first", passing=True)
+            return Stay("single replica", "its siblings go first")
         if self._by_namespace[pod.namespace] + len(neighbours) >= caps.per_namespace:
-            return Stay("namespace cap", f"{caps.per_namespace} at once", passing=True)
+            return Stay("namespace cap", f"{caps.per_namespace} at once")
         for budget in self._budgets.covering(pod):
             if sum(map(budget.covers, neighbours)) >= budget.allowed:
-                return Stay("disruption budget", f"{budget.name} allows {budget.allowed} at once", passing=True)
+                return Stay("disruption budget", f"{budget.name} allows {budget.allowed} at once")
         return None
 
     def full(self, node: str, planned: Sequence[Pod]) -> Stay | None:
@@ -69,11 +68,11 @@ class Allowance:
         caps = self._settings.caps
         here = sum(each.node_name == node for each in planned)
         if self._by_node[node] + here >= caps.per_node:
-            return Stay("node cap", f"{caps.per_node} at once", passing=True)
+            return Stay("node cap", f"{caps.per_node} at once")
         if self._this_hour[node] + here >= caps.per_node_per_hour:
-            return Stay("node cap", f"{caps.per_node_per_hour} an hour", passing=True)
+            return Stay("node cap", f"{caps.per_node_per_hour} an hour")
         if self._this_hour.total() + len(planned) >= caps.per_hour:
-            return Stay("hourly cap", f"{caps.per_hour} an hour", passing=True)
+            return Stay("hourly cap", f"{caps.per_hour} an hour")
         return None
 
     def _fewest_replicas(self, pod: Pod) -> int:

@@ -12,10 +12,16 @@ from loadaware.eviction.settings import EvictionSettings
 HOT_TAINT: Final = wire.Taint("loadaware.io/hot", "true", "PreferNoSchedule")
 OPT_IN: Final = "descheduler.alpha.kubernetes.io/evict"
 OPT_OUT: Final = "descheduler.alpha.kubernetes.io/prefer-no-eviction"
-_GANG_LABELS: Final = (
+_VOLCANO_GROUP: Final = "scheduling.k8s.io/group-name"
+# Labels or annotations. A bound pod's record has only the annotations that cluster/records.py keeps.
+_GANG_KEYS: Final = (
     "scheduling.x-k8s.io/pod-group",
     "pod-group.scheduling.sigs.k8s.io",
     "pod-group.scheduling.sigs.k8s.io/name",
+    "gang.scheduling.koordinator.sh/name",
+    "kueue.x-k8s.io/pod-group-name",
+    "leaderworkerset.sigs.k8s.io/group-key",
+    _VOLCANO_GROUP,
 )
 
 
@@ -24,8 +30,6 @@ class Stay(NamedTuple):
 
     reason: str
     detail: str = ""
-    # The obstacle ends by itself once the evictions under way are done.
-    passing: bool = False
 
 
 def opted_in(pod: Pod) -> bool:
@@ -57,8 +61,7 @@ class Protection:
             yield Stay("protected owner", pod.owner.kind)
         if pod.priority >= self._settings.protected_priority:
             yield Stay("protected priority", f"{pod.priority} {pod.priority_class}".strip())
-        if any(pod.labels.get(label) for label in _GANG_LABELS):
-            yield Stay("gang member")
+        yield from _gangs(pod)
         if pod.phase != "Running":
             yield Stay("not running")
 
@@ -80,6 +83,17 @@ class Protection:
                 yield Stay("not steered", f"we do not advise {pod.scheduler_name}, so its replacement may come back")
             elif tolerates(pod.constraints.tolerations, HOT_TAINT):
                 yield Stay("not steered", f"it tolerates {HOT_TAINT.key}, so its replacement may come back")
+
+
+def _gangs(pod: Pod) -> Iterator[Stay]:
+    for key in _GANG_KEYS:
+        group = pod.labels.get(key) or pod.annotations.get(key)
+        if key == _VOLCANO_GROUP and pod.owner and group == f"podgroup-{pod.owner.uid}":
+            # Volcano makes this group for any workload. Its minimum size is set on the owner, which we do not watch.
+            if not opted_in(pod):
+                yield Stay("gang member", f"Volcano groups it by its owner; if that is no gang, set {OPT_IN}")
+        elif group:
+            yield Stay("gang member", f"{key}={group}")
 
 
 def _unevaluated(pod: Pod) -> Stay | None:

@@ -8,6 +8,8 @@ from tests.support.eviction import HotWorld
 
 SCRATCH = {"volumes": [{"name": "v", "emptyDir": {}}]}
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+# What Volcano puts on the pods of a workload that names no group.
+BY_OWNER = {"scheduling.k8s.io/group-name": "podgroup-uid-p"}
 OURS_ONLY = {"profiles": [{"schedulerName": "loadaware"}]}
 
 
@@ -30,6 +32,12 @@ def reason(pod=None, settings=None, config=None):
         ({"priority": 1_999_999_999}, "hot node"),
         ({"labels": {"scheduling.x-k8s.io/pod-group": "g"}}, "gang member"),
         ({"labels": {"pod-group.scheduling.sigs.k8s.io": "g"}}, "gang member"),
+        ({"labels": {"kueue.x-k8s.io/pod-group-name": "g"}}, "gang member"),
+        ({"labels": {"leaderworkerset.sigs.k8s.io/group-key": "g"}}, "gang member"),
+        ({"annotations": {"kueue.x-k8s.io/pod-group-name": "g"}}, "gang member"),
+        ({"annotations": {"gang.scheduling.koordinator.sh/name": "g"}}, "gang member"),
+        ({"annotations": {"scheduling.k8s.io/group-name": "g"}}, "gang member"),
+        ({"annotations": BY_OWNER}, "gang member"),
         ({"namespace": "kube-system"}, "namespace not selected"),
         ({"annotations": {OPT_OUT: ""}}, "opted out"),
         (SCRATCH, "local storage"),
@@ -58,13 +66,16 @@ def test_defaults(pod, expected):
     [
         (SCRATCH, "hot node"),
         ({"app": "alone"}, "hot node"),
+        ({"annotations": BY_OWNER}, "hot node"),
+        ({"annotations": BY_OWNER, "labels": {"kueue.x-k8s.io/pod-group-name": "g"}}, "gang member"),
+        ({"annotations": {"scheduling.k8s.io/group-name": "g"}}, "gang member"),
         ({"owner": None}, "no owner"),
         ({"namespace": "kube-system"}, "namespace not selected"),
         ({"priority": 2_000_000_000}, "protected priority"),
     ],
 )
 def test_opting_in_gives_up_only_what_is_the_workloads_own(pod, expected):
-    assert reason(pod | {"annotations": {OPT_IN: "true"}}) == expected
+    assert reason(pod | {"annotations": pod.get("annotations", {}) | {OPT_IN: "true"}}) == expected
 
 
 @pytest.mark.parametrize(
