@@ -1,6 +1,7 @@
 """The cluster as scoring sees it: which pods are where, bound or only decided, and the sums over them."""
 
 import math
+from array import array
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Hashable, Mapping
 from typing import Final, Protocol
@@ -65,7 +66,7 @@ class Cluster:
         self.pod_count = self.rows.column()
         self.zeros = self.rows.column()
         self._derived: OrderedDict[Hashable, tuple[Column, Callable[[Node], float]]] = OrderedDict()
-        self._sibling_counts: OrderedDict[str, Column] = OrderedDict()
+        self._sibling_rows: dict[str, array[int]] = {}
         self._by_label: dict[str, dict[str, dict[str, Pod]]] = {}
         self._all_rows: tuple[int, IntArray] = (-1, np.empty(0, np.intp))
 
@@ -157,17 +158,9 @@ class Cluster:
                     index.setdefault(f"{pod.namespace}/{pod.labels[label]}", {})[pod.uid] = pod
         return self._by_label[label]
 
-    def sibling_counts(self, pod: Pod) -> Column:
-        """How many of the pod's siblings each node has, terminating ones left out."""
-        key = pod.sibling_key
-        if key not in self._sibling_counts:
-            column = self._sibling_counts[key] = self.rows.column()
-            rows = [self.row_of[uid] for uid, each in self.siblings.get(key, {}).items() if not each.terminating]
-            np.add.at(column.values, np.array(rows, np.intp), 1)
-            if len(self._sibling_counts) > _CACHED_COLUMNS:
-                self._sibling_counts.popitem(last=False)
-        self._sibling_counts.move_to_end(key)
-        return self._sibling_counts[key]
+    def sibling_rows(self, pod: Pod) -> IntArray:
+        """The row of each of the pod's siblings, terminating ones left out."""
+        return np.array(self._sibling_rows.get(pod.sibling_key, ()), np.intp)
 
     def _reindex(self, old: Pod | None, new: Pod | None) -> None:
         for label, index in self._by_label.items():
@@ -224,7 +217,12 @@ class Cluster:
     def _place(self, pod: Pod, row: int) -> None:
         self.row_of[pod.uid] = row
         self.pods_on.setdefault(row, {})[pod.uid] = pod
-        self.siblings.setdefault(pod.sibling_key, {})[pod.uid] = pod
+        key = pod.sibling_key
+        if key not in self.siblings:
+            self.siblings[key], self._sibling_rows[key] = {}, array("q")
+        self.siblings[key][pod.uid] = pod
+        if not pod.terminating:
+            self._sibling_rows[key].append(row)
         self._add_to_sums(pod, row, 1)
         for observer in self.observers:
             observer.placed(pod, row)
@@ -241,7 +239,9 @@ class Cluster:
         if not self.pods_on[row]:
             del self.pods_on[row]
         if not self.siblings[key]:
-            del self.siblings[key]
+            del self.siblings[key], self._sibling_rows[key]
+        elif not pod.terminating:
+            self._sibling_rows[key].remove(row)
         self._add_to_sums(pod, row, -1)
         for observer in self.observers:
             observer.removed(pod, row)
@@ -257,9 +257,6 @@ class Cluster:
             self.limits[resource].values[row] += sign * limit
         self.pod_count.values[row] += sign
         self.rows.touch(row)
-        counts = self._sibling_counts.get(pod.sibling_key)
-        if counts is not None and not pod.terminating:
-            counts.values[row] += sign
 
     def _free_if_unused(self, row: int) -> None:
         """A row outlives its node while pods are still bound to it, and precedes it when the pod watch is ahead."""

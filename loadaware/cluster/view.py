@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from loadaware.arrays import BoolArray, FloatArray, IntArray, share
 from loadaware.cluster.holds import BEYOND_REQUEST, Estimate
 from loadaware.cluster.load import LATEST, RESOURCES, SPANS
-from loadaware.cluster.records import Node
+from loadaware.cluster.records import Node, Pod
 from loadaware.cluster.rows import Column
 from loadaware.cluster.state import Cluster
 from watcher.snapshot import CPU
@@ -70,6 +70,10 @@ class Nodes:
 
     def pod_count(self) -> FloatArray:
         return self.take(self.cluster.pod_count)
+
+    def sibling_count(self, pod: Pod) -> IntArray:
+        """How many pods of the same controller each node has, terminating ones left out."""
+        return np.bincount(self.cluster.sibling_rows(pod), minlength=len(self.cluster.rows.names)).take(self.rows)
 
     def sample_age(self, signal: str | None = None) -> FloatArray:
         """Seconds since the newest sample, infinite without one. With no signal, the older of CPU and memory."""

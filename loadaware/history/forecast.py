@@ -8,7 +8,7 @@ from typing import Final
 
 import numpy as np
 
-from loadaware.arrays import BoolArray, FloatArray
+from loadaware.arrays import BoolArray, FloatArray, IntArray
 from loadaware.cluster.records import Pod
 from loadaware.history import ledger
 from loadaware.history.ledger import LARGEST_AMOUNT, PERIODS_A_DAY, Float32Array
@@ -69,7 +69,7 @@ def forecast(summaries: Float32Array, sizes: Float32Array) -> Float32Array:
     return result
 
 
-def added_variance(replicas_there: FloatArray | int, has_history: BoolArray | bool) -> Float32Array:
+def added_variance(replicas_there: FloatArray | IntArray | int, has_history: BoolArray | bool) -> Float32Array:
     """Replicas burst together, so one more adds this many times its own variance to a node.
 
     Without history the variance is a guess, and too weak a reason to keep replicas apart against measured load.

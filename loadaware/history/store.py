@@ -1,8 +1,7 @@
 """What scoring knows of workloads: a forecast for any pod, and their sum for every node. It does no I/O."""
 
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
-from typing import Final
+from typing import Final, NamedTuple
 
 import numpy as np
 
@@ -22,6 +21,15 @@ REQUESTS: Final = "requests"
 # Each step of a refresh takes under a millisecond.
 _WORKLOADS_A_STEP: Final = 400
 _PODS_A_STEP: Final = 300
+_MOST_KEPT: Final = 40_000
+
+# All that a forecast takes from a pod: its workload and its `sizes_of`.
+_Kind = tuple[str, tuple[float, float, float, float]]
+
+
+class _Expected(NamedTuple):
+    forecast: Float32Array
+    estimate: Estimate
 
 
 def relief_key(uid: str) -> str:
@@ -36,7 +44,8 @@ class History:
         self.ledger = Ledger(settings)
         # By row: the sum of the forecasts of the pods placed there. Kept from `track_nodes` on.
         self.node_sums = cluster.rows.column((len(RESOURCES), WIDTH), np.float32)
-        self._forecast = lru_cache(maxsize=4096)(self._compute_forecast)
+        # A refresh fills this for the pods that run, so their next replicas cost the extender nothing.
+        self._kept: dict[_Kind, _Expected] = {}
 
     def track_nodes(self) -> None:
         if self not in self.cluster.observers:
@@ -58,7 +67,7 @@ class History:
         self.ledger.expire(now)
         for first in range(0, self.ledger.end, _WORKLOADS_A_STEP):
             self.ledger.summarize(slice(first, min(first + _WORKLOADS_A_STEP, self.ledger.end)), now)
-            self._forecast.cache_clear()
+            self._kept.clear()
             yield
         if self not in self.cluster.observers:
             return
@@ -82,11 +91,11 @@ class History:
 
     def forecast(self, pod: Pod) -> Float32Array:
         """By resource and future. The array is shared: do not change it."""
-        return self._forecast(pod.workload, sizes_of(pod))[0]
+        return self._expected(pod).forecast
 
     def estimate(self, pod: Pod) -> Estimate:
         """What the pod would use now."""
-        return self._forecast(pod.workload, sizes_of(pod))[1]
+        return self._expected(pod).estimate
 
     def placed(self, pod: Pod, row: int) -> None:
         # A pod that changes is removed and placed again.
@@ -123,17 +132,29 @@ class History:
         for pods in by_row:
             workloads = [pod.workload for pod in pods]
             replicas += map(workloads.count, workloads)
-        summaries = self.ledger.summaries[[self.ledger.find(pod.workload) for pods in by_row for pod in pods]]
-        forecasts = forecast(summaries, np.array([sizes_of(pod) for pods in by_row for pod in pods], np.float32))
-        has_history = summaries[..., SAMPLES].sum(1, keepdims=True) > 0
+        kinds = [(pod.workload, sizes_of(pod)) for pods in by_row for pod in pods]
+        self._keep(kinds)
+        expected = [self._kept[kind] for kind in kinds]
+        forecasts = np.array([each.forecast for each in expected])
+        has_history = np.array([each.estimate.source == HISTORY for each in expected])[:, None]
         # On average, a replica found half of the others there when it came.
         forecasts[..., VARIANCE] *= added_variance((np.array(replicas)[:, None] - 1) / 2, has_history)
         self.node_sums.values[rows] = np.add.reduceat(forecasts, np.cumsum([0, *map(len, by_row[:-1])]))
 
-    def _compute_forecast(self, workload: str, sizes: tuple[float, ...]) -> tuple[Float32Array, Estimate]:
-        summary = self.ledger.summaries[self.ledger.find(workload)]
-        result = forecast(summary[None], np.array([sizes], np.float32))[0]
-        if not summary[:, SAMPLES].any():
-            return result, Estimate(sizes[0], sizes[1], REQUESTS)
-        cpu, memory = result[:, NOW].tolist()
-        return result, Estimate(cpu, memory, HISTORY)
+    def _expected(self, pod: Pod) -> _Expected:
+        kind = (pod.workload, sizes_of(pod))
+        if kind not in self._kept:
+            self._keep([kind])
+        return self._kept[kind]
+
+    def _keep(self, kinds: list[_Kind]) -> None:
+        if len(self._kept) > _MOST_KEPT:
+            self._kept.clear()
+        if not (missing := [kind for kind in dict.fromkeys(kinds) if kind not in self._kept]):
+            return
+        summaries = self.ledger.summaries[[self.ledger.find(workload) for workload, _ in missing]]
+        forecasts = forecast(summaries, np.array([sizes for _, sizes in missing], np.float32))
+        counts, levels = summaries[..., SAMPLES].sum(1).tolist(), forecasts[..., NOW].tolist()
+        for kind, result, samples, level in zip(missing, forecasts, counts, levels, strict=True):
+            (cpu, memory), source = (level, HISTORY) if samples else (kind[1][:2], REQUESTS)
+            self._kept[kind] = _Expected(result, Estimate(cpu, memory, source))

@@ -6,13 +6,13 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
-from loadaware.arrays import FloatArray
+from loadaware.arrays import FloatArray, share
+from loadaware.cluster.load import RESOURCES
 from loadaware.cluster.memo import Memo
 from loadaware.cluster.records import Pod
 from loadaware.cluster.view import Nodes
 from loadaware.scoring.plugin import Context, Plugin, Rejection
 from watcher.settings import Settings
-from watcher.snapshot import CPU, MEMORY
 
 Percent = Annotated[float, Field(gt=1, le=100, description="Percent of allocatable")]
 
@@ -47,7 +47,9 @@ class Overload(Plugin[Args]):
     def filter(self, pod: Pod, nodes: Nodes) -> Iterable[Rejection]:
         if pod.of_daemon_set:
             return ()
-        severities = self._memo.get(nodes.incoming, nodes, self._severities)
+        severities, per_unit = self._memo.get(None, nodes, self._without_pod)
+        severities[0] += nodes.incoming.cpu * per_unit[0]
+        severities[1] += nodes.incoming.memory * per_unit[1]
         # A node exactly at the threshold passes, whatever rounding did to it.
         above = severities > 1 + 1e-6
         return [
@@ -56,13 +58,12 @@ class Overload(Plugin[Args]):
             if np.count_nonzero(above[index])
         ]
 
-    def _severities(self, nodes: Nodes) -> FloatArray:
-        """For each reason and node, the load as a multiple of its threshold."""
-        limits = self.args.usage_thresholds
-        signals = (
-            1 + np.nan_to_num(nodes.measured(signal) - limit) / (abs(limit) or 1)
-            for signal, limit in self.context.signal_thresholds.items()
-        )
-        return np.array(
-            [nodes.projected(CPU) * (100 / limits.cpu), nodes.projected(MEMORY) * (100 / limits.memory), *signals]
-        )
+    def _without_pod(self, nodes: Nodes) -> FloatArray:
+        """By reason and node: the load as a multiple of its threshold, and what one unit of a resource adds to that."""
+        severities, per_unit = result = np.zeros((2, len(self._reasons), len(nodes)))
+        for index, resource in enumerate(RESOURCES):
+            per_unit[index] = share(100 / getattr(self.args.usage_thresholds, resource), nodes.allocatable(resource))
+            severities[index] = nodes.used(resource) * per_unit[index]
+        for index, (signal, limit) in enumerate(self.context.signal_thresholds.items(), len(RESOURCES)):
+            severities[index] = 1 + np.nan_to_num(nodes.measured(signal) - limit) / (abs(limit) or 1)
+        return result

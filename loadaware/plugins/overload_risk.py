@@ -117,10 +117,10 @@ class OverloadRisk(Plugin[Args]):
         has_history = self._history.estimate(pod).source == HISTORY
         if not has_history and self.args.mode == "pack":
             # Packing leaves little slack, and if the request is too low it is so for all replicas.
-            replicas = nodes.take(nodes.cluster.sibling_counts(pod)) + 1
+            replicas = nodes.sibling_count(pod) + 1
             return np.asarray(_PACKING_DOUBT * np.square(replicas), np.float32)
         if has_history and pod.sibling_key in nodes.cluster.siblings:
-            return added_variance(nodes.take(nodes.cluster.sibling_counts(pod)), has_history)
+            return added_variance(nodes.sibling_count(pod), has_history)
         return 1
 
     def _largest_node(self) -> tuple[float, ...]:

@@ -75,11 +75,6 @@ def scale_of(size: Float32Array) -> Float32Array:
     return np.divide(1, size, out=np.zeros_like(size), where=size > 0)[:, None]
 
 
-def footprint(forecast: Float32Array) -> tuple[Float32Array, Float32Array]:
-    """A pod's mean and deviation, by resource."""
-    return _over_futures(forecast[:, FUTURES, None]), np.sqrt(forecast[:, VARIANCE:])
-
-
 def prices(rise: Float32Array, amounts: Float32Array, scale: Float32Array) -> FloatArray:
     """The rise in cost for each share of the node that the pod takes, so that nodes of all sizes fill evenly."""
     cpu, memory = amounts * scale[:, 0]
@@ -90,9 +85,10 @@ def scores(
     rise: Float32Array, forecast: Float32Array, scale: Float32Array, largest_node: tuple[float, ...], threshold: float
 ) -> FloatArray:
     """About the percentage left free on a steady node where a like pod would add the same risk."""
-    mean, deviation = footprint(forecast)
+    mean, deviation = _over_futures(forecast[:, FUTURES, None]), np.sqrt(forecast[:, VARIANCE:])
+    means = mean.ravel().tolist()
+    sizes = [*means, *(max(each, of / 16) for each, of in zip(deviation.ravel().tolist(), means, strict=True))]
     # Rounded to powers of two, so that few yardsticks serve all pods.
-    sizes = [*mean[:, 0].tolist(), *np.maximum(deviation, mean / 16)[:, 0].tolist()]
     yardstick = _steady_prices(tuple(2.0 ** round(math.log2(each)) for each in sizes), largest_node, threshold)
     result: FloatArray = np.interp(prices(rise, mean + deviation, scale), yardstick, _STEADY_SCORES)
     return result

@@ -45,7 +45,7 @@ def has_unforeseen_preferences(pod: Pod) -> bool:
 class StockScorers:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
-        self._domains: dict[str, IntArray] = {}
+        self._domains: dict[str, tuple[IntArray, int]] = {}
         self._domains_version = -1
 
     def points(self, pod: Pod, nodes: Nodes, weights: Mapping[str, int]) -> FloatArray | float:
@@ -90,18 +90,18 @@ class StockScorers:
         for key, max_skew in spread:
             domains, siblings = self._siblings_by_domain(pod, nodes, key)
             size = len(nodes) if key == HOSTNAME else np.count_nonzero(np.bincount(domains))
-            siblings *= math.log(size + 2)
-            siblings += max_skew - 1
+            points = siblings * math.log(size + 2)
+            points += max_skew - 1
             if np.count_nonzero(domains) < len(nodes):
                 # The default constraints pass over a missing label. A pod's own give such a node no points.
-                siblings[domains == 0] = 0
+                points[domains == 0] = 0
                 if explicit:
                     counted = domains > 0 if counted is None else counted & (domains > 0)
-            crowding += siblings
+            crowding += points
         np.rint(crowding, out=crowding)
         compared = crowding if counted is None else crowding[counted]
-        most = compared.max(initial=0)
-        scores: FloatArray = np.floor((most + compared.min() - crowding) * 100 / most) if most else crowding * 0 + 100
+        most, least = (compared[compared.argmax()], compared[compared.argmin()]) if len(compared) else (0, 0)
+        scores: FloatArray = np.floor((most + least - crowding) * 100 / most) if most else crowding * 0 + 100
         return scores if counted is None else scores * counted
 
     def _pod_affinity(self, pod: Pod, nodes: Nodes) -> FloatArray | None:
@@ -116,17 +116,18 @@ class StockScorers:
         width = np.ptp(total)
         return np.floor(100 * (total - total.min()) / width) if width else None
 
-    def _siblings_by_domain(self, pod: Pod, nodes: Nodes, key: str) -> tuple[IntArray, FloatArray]:
+    def _siblings_by_domain(self, pod: Pod, nodes: Nodes, key: str) -> tuple[IntArray, IntArray]:
         """Each candidate's domain, 0 if it lacks the label, and how many siblings that domain has."""
-        domains, counts = self._domain_numbers(key), self._cluster.sibling_counts(pod)
-        candidates = domains[nodes.rows]
+        domains, count = self._domain_numbers(key)
+        candidates = domains.take(nodes.rows)
         if key == HOSTNAME:
-            return candidates, nodes.take(counts)
-        per_domain = np.bincount(domains, counts.values[: len(domains)])
+            return candidates, nodes.sibling_count(pod)
+        per_domain = np.bincount(domains.take(self._cluster.sibling_rows(pod)), minlength=count)
         per_domain[0] = 0
-        return candidates, per_domain[candidates].astype(np.float64, copy=False)
+        return candidates, per_domain.take(candidates)
 
-    def _domain_numbers(self, key: str) -> IntArray:
+    def _domain_numbers(self, key: str) -> tuple[IntArray, int]:
+        """Each row's domain, and how many there are."""
         cluster = self._cluster
         version = cluster.node_version + len(cluster.rows.names)
         if self._domains_version != version or len(self._domains) > 64:
@@ -134,7 +135,8 @@ class StockScorers:
         if key not in self._domains:
             hashes = cluster.derive(("label", key), lambda node: _hash(node.labels.get(key))).values
             # The blank row has hash 0, so nodes without the label get the number 0.
-            self._domains[key] = np.unique(hashes[: len(cluster.rows.names)], return_inverse=True)[1]
+            distinct, numbers = np.unique(hashes[: len(cluster.rows.names)], return_inverse=True)
+            self._domains[key] = (numbers, len(distinct))
         return self._domains[key]
 
 

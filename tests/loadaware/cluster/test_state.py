@@ -145,12 +145,12 @@ def test_after_any_churn_the_sums_are_right_and_at_the_end_nothing_is_left(steps
         elif step == "wait":
             world.advance(200)
 
-        counts = cluster.sibling_counts(as_pod(pod("any", **fields)))
+        siblings = cluster.sibling_rows(as_pod(pod("any", **fields))).tolist()
         for row in range(len(cluster.rows.names)):
             pods = cluster.pods_on.get(row, {}).values()
             holds = [cluster.holds.counted(hold) for hold in cluster.holds.by_key.values() if hold.row == row]
             assert cluster.requested["cpu"].values[row] == sum(each.demand.requests["cpu"] for each in pods)
-            assert counts.values[row] == cluster.pod_count.values[row] == len(pods)
+            assert siblings.count(row) == cluster.pod_count.values[row] == len(pods)
             assert np.allclose(cluster.holds.total.values[row], sum(holds), atol=1e-3)
         assert all(cluster.rows.names[cluster.row_of[f"uid-default-{name}"]] == node for name, node in bound.items())
 
