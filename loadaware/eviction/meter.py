@@ -18,8 +18,9 @@ from watcher.providers import SourceError, promql
 from watcher.providers.prometheus_api import LabelledSeries, PrometheusClient
 from watcher.settings import ProviderSettings
 
-# As long as the usual rate behind a node's CPU figure, so that the pods' figures add up to it.
-_RATE_SECONDS: Final = 300
+# cAdvisor updates its counters about every 15 s, so a shorter rate is mostly noise.
+_SHORTEST_RATE: Final = 60
+_LONGEST_RATE: Final = 300
 # The names go into the URL, which proxies cut off at 8 KiB.
 _PODS_PER_QUERY: Final = 60
 
@@ -31,10 +32,13 @@ class PodMeter:
         self._stale_after = stale_after
         self._prometheus: PrometheusClient | None = None
 
-    async def measure(self, pods: Sequence[Pod], now: float) -> dict[str, Usage]:
-        """By "namespace/name", for those with a fresh sample. `now` is the API server's time. Raises SourceError."""
+    async def measure(self, pods: Sequence[Pod], now: float, window: float) -> dict[str, Usage]:
+        """By "namespace/name", for those with a fresh sample. Raises SourceError.
+
+        `now` is the API server's time, and `window` the seconds over which a CPU counter should be averaged.
+        """
         in_prometheus = self._source.type == "Prometheus"
-        if in_prometheus and (found := await self._from_prometheus(pods)):
+        if in_prometheus and (found := await self._from_prometheus(pods, window)):
             return found
         try:
             return await self._from_metrics_server(pods, now)
@@ -46,7 +50,7 @@ class PodMeter:
         if self._prometheus:
             await self._prometheus.close()
 
-    async def _from_prometheus(self, pods: Sequence[Pod]) -> dict[str, Usage]:
+    async def _from_prometheus(self, pods: Sequence[Pod], window: float) -> dict[str, Usage]:
         client = self._prometheus = self._prometheus or PrometheusClient(self._source)
         now, found = await client.now(), dict[str, Usage]()
         ordered = sorted(pods, key=lambda pod: pod.key)
@@ -55,13 +59,14 @@ class PodMeter:
             # Raw samples have their true times, and need no longer a history than two scrapes.
             query = (
                 f"{{__name__=~{_any_of([CPU_SECONDS, WORKING_SET])},namespace=~{_any_of(p.namespace for p in batch)},"
-                f"pod=~{_any_of(p.name for p in batch)}}}[{_RATE_SECONDS}s]"
+                f"pod=~{_any_of(p.name for p in batch)}}}[{_LONGEST_RATE}s]"
             )
             by_pod = defaultdict(list)
             async for series in paced((await client.query(client.in_cluster(query))).series):
                 if len(series.times) and abs(now - series.times[-1]) <= self._stale_after:
                     by_pod[f"{series.labels.get('namespace')}/{series.labels.get('pod')}"].append(series)
-            found |= {pod.key: usage_from(by_pod[pod.key]) async for pod in paced(batch) if pod.key in by_pod}
+            sampled = (pod.key for pod in batch if pod.key in by_pod)
+            found |= {key: usage_from(by_pod[key], window) async for key in paced(sampled)}
         return found
 
     async def _from_metrics_server(self, pods: Sequence[Pod], now: float) -> dict[str, Usage]:
@@ -72,18 +77,21 @@ class PodMeter:
         return found
 
 
-def usage_from(series: Sequence[LabelledSeries]) -> Usage:
+def usage_from(series: Sequence[LabelledSeries], window: float = _LONGEST_RATE) -> Usage:
     """One pod's use, from its raw series."""
-    cores = [(each, _rate(each)) for each in series if each.labels.get("__name__") == CPU_SECONDS]
+    cores = [(each, _rate(each, window)) for each in series if each.labels.get("__name__") == CPU_SECONDS]
     sizes = [(each, float(each.values[-1])) for each in series if each.labels.get("__name__") == WORKING_SET]
     return Usage(_total(cores) * 1000, _total(sizes))
 
 
-def _rate(counter: LabelledSeries) -> float:
-    span = counter.times[-1] - counter.times[0]
-    steps = np.diff(counter.values)
+def _rate(counter: LabelledSeries, window: float) -> float:
+    """From the last sample that is a whole window old, so that a slow scrape still gives two."""
+    older = np.count_nonzero(counter.times <= counter.times[-1] - max(window, _SHORTEST_RATE))
+    first = max(int(older) - 1, 0)
+    span, values = counter.times[-1] - counter.times[first], counter.values[first:]
+    steps = np.diff(values)
     # A counter that falls has started again from nothing.
-    return float(np.where(steps < 0, counter.values[1:], steps).sum() / span) if span > 0 else math.nan
+    return float(np.where(steps < 0, values[1:], steps).sum() / span) if span > 0 else math.nan
 
 
 def _total(readings: Iterable[tuple[LabelledSeries, float]]) -> float:

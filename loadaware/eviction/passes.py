@@ -20,6 +20,7 @@ from loadaware.runtime import Runtime
 from watcher.kubernetes import KubeError
 from watcher.pacing import paced
 from watcher.providers import SourceError
+from watcher.snapshot import CPU
 
 # Bounds a pass's queries and its report. Beyond it, the hot nodes take turns.
 NODES_PER_PASS: Final = 50
@@ -61,8 +62,10 @@ class Passes:
         nodes, usage = self._take_turn(heat), dict[str, Usage]()
         stop = stop or self._unsafe()
         if not stop and (names := [node.name for node in nodes if not node.stop]):
+            # A longer mean than the one that flagged the node would understate the pod that has just heated it.
+            window = max(runtime.cluster.load.signals[CPU].smoothing, runtime.settings.evict_after)
             try:
-                usage = await self.meter.measure(evictor.pods_to_measure(names), evictor.now)
+                usage = await self.meter.measure(evictor.pods_to_measure(names), evictor.now, window)
             except SourceError as error:
                 stop = Stop("pod-usage", f"the use of the hot nodes' pods is unknown: {error}")
             # That may have taken seconds.

@@ -40,6 +40,17 @@ def test_a_counter_that_restarts_loses_nothing():
     assert usage_from([series(CPU_SECONDS, 100, 110, 10, container="app")]).cpu == 1000
 
 
+@pytest.mark.parametrize(("window", "millicores"), [(300, 1400), (120, 3500), (60, 7000), (3, 7000)])
+def test_a_pod_that_has_just_woken_is_averaged_over_the_window_or_a_minute(window, millicores):
+    idle_then_seven_cores = series(CPU_SECONDS, *[0] * 24, *range(0, 421, 70), container="app")
+    assert usage_from([idle_then_seven_cores], window).cpu == millicores
+
+
+def test_samples_further_apart_than_the_window_still_give_a_rate():
+    slow = LabelledSeries({"__name__": CPU_SECONDS}, np.array([0.0, 120, 240]), np.array([0.0, 0, 240]))
+    assert usage_from([slow], 60).cpu == 2000
+
+
 @pytest.mark.parametrize("values", [(5,), (0, math.nan), (0, math.inf), (0, -5)])
 def test_what_cannot_be_measured_is_unknown_and_not_idle(values):
     assert all(map(math.isnan, usage_from([series(CPU_SECONDS, *values, container="app")])))
@@ -64,9 +75,9 @@ class MetricsServer:
 async def test_metrics_server_gives_only_fresh_figures_of_the_pods_asked_for():
     meter = PodMeter(ProviderSettings(), MetricsServer({"fresh": 30, "old": 121, "other": 0}), 120)
     pods = [as_pod(objects.pod(name)) for name in ("fresh", "old", "absent")]
-    assert await meter.measure(pods, START) == {"default/fresh": (500, 2048)}
+    assert await meter.measure(pods, START, 300) == {"default/fresh": (500, 2048)}
 
 
 async def test_with_no_source_the_error_says_so():
     with pytest.raises(SourceError, match="metrics-server does not answer: HTTP 404"):
-        await PodMeter(ProviderSettings(), MetricsServer(None), 120).measure([as_pod(objects.pod("p"))], START)
+        await PodMeter(ProviderSettings(), MetricsServer(None), 120).measure([as_pod(objects.pod("p"))], START, 300)

@@ -24,7 +24,7 @@ def dry_run(hot_nodes):
         calls.append(path)
         return b"", world.now
 
-    async def measure(pods, _):
+    async def measure(pods, *_):
         calls.append("usage")
         return {pod.key: Usage(2000, 0) for pod in pods}
 
