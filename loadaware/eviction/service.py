@@ -136,6 +136,8 @@ class EvictionService(Service):
         pools = runtime.pools.current.values() if mode != "off" else ()
         advice = [message for pool in pools for message in mismatches(pool)]
         warnings = [*troubles.values(), *advice]
+        if mode == "enforce" and not acting:
+            warnings.append("this replica does not hold the Lease, so it carries out none of this plan")
         if result.hot_nodes > NODES_PER_PASS:
             warnings.append(f"{result.hot_nodes} nodes are hot, and each pass takes {NODES_PER_PASS} of them in turn")
 
@@ -161,11 +163,11 @@ class EvictionService(Service):
             kind: Finding("eviction", not enforcing and kind != "leftover", message, _FIXES[kind])
             for kind, message in problems.items()
         }
+        for kind in before.keys() - problems.keys():
+            log.info("no longer so: %s", before[kind].message)
         for kind, finding in self._problems.items():
             if kind not in before:
                 log.log(logging.INFO if finding.ok else logging.WARNING, "%s. %s", finding.message, finding.fix)
-        for kind in before.keys() - problems.keys():
-            log.info("no longer so: %s", before[kind].message)
 
     async def _reply(self, _: web.Request) -> web.Response:
         async with self._throttle:

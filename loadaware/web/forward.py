@@ -12,7 +12,7 @@ _FORWARDED: Final = "X-Loadaware-Forwarded"
 _TIMEOUT: Final = aiohttp.ClientTimeout(total=10, sock_connect=1)
 
 
-async def ask_replica(address: str, request: web.Request) -> web.Response | None:
+async def _ask_replica(address: str, request: web.Request) -> web.Response | None:
     """The reply of the replica at HOST:PORT. None if it gives none, or if the request came from a replica already."""
     if _FORWARDED in request.headers:
         return None
@@ -34,7 +34,7 @@ def on_leader(leadership: Leadership, handler: Handler) -> Handler:
 
     async def handle(request: web.Request) -> web.StreamResponse:
         address = leadership.leader_address
-        reply = await ask_replica(address, request) if address else None
+        reply = await _ask_replica(address, request) if address else None
         return await handler(request) if reply is None else reply
 
     return handle

@@ -188,3 +188,5 @@ def test_the_follower_keeps_the_replacement_off_the_leaders_source(cluster, star
     assert refusals("other") == {}
     assert refusals("web") == {"hot": "Eviction: a pod of this workload was just evicted from it"}
     assert follower.metric("loadaware_evictions_total") == 0
+    # With no --advertise-address it cannot pass the question on.
+    assert ["does not hold the Lease" in str(report(each)["warnings"]) for each in (leader, follower)] == [False, True]
