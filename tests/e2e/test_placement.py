@@ -6,6 +6,7 @@ from collections import Counter
 import pytest
 
 from tests.support.bursts import ZONE, build_cluster, packing_at, zone_of
+from tests.support.daemon import run_loadaware
 from tests.support.objects import deployment, node, pod
 from tests.support.waiting import wait_for
 
@@ -21,6 +22,10 @@ def measure(prometheus, **cpu_by_node):
 def placed_on(control_plane, manifest):
     control_plane.create(manifest)
     return wait_for(lambda: control_plane.placements().get(manifest["metadata"]["name"]))
+
+
+def explained(daemon, name):
+    return run_loadaware("explain", f"default/{name}", "--url", daemon.url).stdout
 
 
 @pytest.fixture
@@ -52,6 +57,7 @@ def test_shadow_mode_leaves_the_choice_to_the_scheduler_and_counts_the_differenc
     assert placed_on(control_plane, pod("new")) == "a"
     wait_for(lambda: daemon.metric("loadaware_placements_total", outcome="overruled") == 1)
     assert daemon.metric("loadaware_shadow_mode") == 1
+    assert "only observed. The scheduler chose a, and we would have picked b" in explained(daemon, "new")
 
 
 def test_soft_preferences_decide_between_like_nodes_but_not_for_a_hot_one(control_plane, prometheus, start_daemon):
@@ -89,6 +95,7 @@ def test_soft_preferences_decide_between_like_nodes_but_not_for_a_hot_one(contro
     wait_for(lambda: daemon.metric("loadaware_placements_total", outcome="overruled") == 1)
     nodes = daemon.nodes()
     assert nodes["friend"]["cpuHeld"] > 0.1 > nodes["plain"]["cpuHeld"]
+    assert "bound to friend: the scheduler overruled us, for we picked plain" in explained(daemon, "likes-cache")
 
 
 @pytest.mark.usefixtures("controller_manager")
