@@ -7,8 +7,9 @@ from pydantic import ConfigDict, Field
 
 from loadaware.cluster.records import DEFAULT_SCHEDULER
 from loadaware.config.errors import ConfigError, validate
-from loadaware.config.model import PluginConfig, Plugins, PluginSet, ProfileSettings, SchedulerName, Section
+from loadaware.config.model import PluginConfig, Plugins, PluginSet, ProfileSettings, SchedulerName
 from loadaware.config.profiles import Dialect, resolve_profile, unused_arguments
+from loadaware.config.section import Section
 from loadaware.scoring.registry import plugin_names
 from loadaware.scoring.spec import STOCK_WEIGHTS, ProfileSpec
 

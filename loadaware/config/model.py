@@ -7,25 +7,15 @@ from pydantic import Field, field_validator, model_validator
 
 from loadaware.cluster.demand import parse_amounts
 from loadaware.cluster.wire import Quantities
+from loadaware.config.section import Section
 from loadaware.eviction.settings import EvictionSettings
 from loadaware.history.settings import HistorySettings
 from loadaware.leadership import LeadershipSettings
-from watcher.settings import Duration, ProviderSettings, Settings
+from watcher.settings import Duration, ProviderSettings
 
 Percentage = Annotated[int, Field(ge=0, le=100)]
 # Upstream's samples have capitals. A blank or a quote is a slip, which would leave the profile unused in silence.
 SchedulerName = Annotated[str, Field(pattern=r"^[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$", max_length=253)]
-
-
-class Section(Settings):
-    @model_validator(mode="before")
-    @classmethod
-    def _empty_means_default(cls, data: Any) -> Any:
-        """A key whose lines are all commented out has the value null."""
-        if not isinstance(data, dict):
-            return data
-        known = {field.alias for field in cls.model_fields.values()}
-        return {key: value for key, value in data.items() if value is not None or key not in known}
 
 
 class PluginEntry(Section):

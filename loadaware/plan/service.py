@@ -10,7 +10,7 @@ from loadaware.plan.model import PlanError, PlanRequest
 from loadaware.plan.planner import make_plan
 from loadaware.runtime import Runtime, Service
 from loadaware.scoring.sampling import Sampler
-from loadaware.web.api import MAX_POD_BYTES, Throttle, encode_in_slices
+from loadaware.web.api import MAX_POD_BYTES, Throttle, encode_in_slices, profile_asked
 from loadaware.web.forward import on_leader
 from loadaware.web.http import bad_request_on_error, json_reply, read_body
 
@@ -33,12 +33,7 @@ class Planner(Service):
         if not runtime.synced:
             raise web.HTTPServiceUnavailable(text="the daemon has not listed the nodes and pods yet\n")
         async with self._throttle:
-            profile = placer.profile_named(asked.profile) if asked.profile else placer.profile_for(pod)
-            if profile is None:
-                names = ", ".join(each.name for each in placer.profiles.values())
-                raise web.HTTPNotFound(
-                    text=f"no profile serves {asked.profile or pod.scheduler_name}; there are: {names}\n"
-                )
+            profile = profile_asked(placer, asked.profile, pod)
             tolerated = runtime.settings.percentage_of_clusters_to_tolerate
             try:
                 plan = await make_plan(placer, profile, pod, asked, self._sampler, tolerated)

@@ -1,24 +1,18 @@
 """The base of arguments that were written for a Go program."""
 
-from typing import Annotated, Any, Final
+from typing import Annotated, ClassVar, Final
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, Field
 
-from watcher.settings import Settings
+from loadaware.config.section import Section
 from watcher.snapshot import CPU, MEMORY
 
 LARGEST_INT64: Final = 2**63 - 1
 
 
-class UpstreamArgs(Settings):
-    @model_validator(mode="before")
-    @classmethod
-    def _empty_means_default(cls, data: Any) -> Any:
-        """Go reads null, an empty string and an empty list as unset, and Helm templates write them."""
-        if not isinstance(data, dict):
-            return data
-        known = {field.alias for field in cls.model_fields.values()}
-        return {key: value for key, value in data.items() if key not in known or value not in (None, "", [])}
+class UpstreamArgs(Section):
+    # Go reads all of these as unset, and Helm templates write them.
+    empty: ClassVar[tuple[object, ...]] = (None, "", [])
 
 
 class WeightedResource(UpstreamArgs):

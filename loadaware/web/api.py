@@ -10,10 +10,12 @@ import msgspec
 from aiohttp import web
 
 from loadaware.cluster import wire
-from loadaware.cluster.records import pod_record
+from loadaware.cluster.records import Pod, pod_record
 from loadaware.cluster.view import Nodes
 from loadaware.runtime import Runtime, Service
 from loadaware.scoring.explain import explain
+from loadaware.scoring.placer import Placer
+from loadaware.scoring.profile import Profile
 from loadaware.web.forward import on_leader
 from loadaware.web.http import bad_request_on_error, json_reply, read_body
 from loadaware.web.nodes import NodeRow, node_columns, node_detail
@@ -71,6 +73,15 @@ async def encode_in_slices(items: Iterable[object]) -> msgspec.Raw:
     return msgspec.Raw(b"[%b]" % b",".join([msgspec.json.encode(each)[1:-1] async for each in paced(slices)]))
 
 
+def profile_asked(placer: Placer, name: str | None, pod: Pod) -> Profile:
+    """The one that a request names, else that of the pod's scheduler name."""
+    profile = placer.profile_named(name) if name else placer.profile_for(pod)
+    if profile is None:
+        names = ", ".join(each.name for each in placer.profiles.values())
+        raise web.HTTPNotFound(text=f"no profile serves {(name or pod.scheduler_name)[:253]}; there are: {names}\n")
+    return profile
+
+
 class Api(Service):
     def __init__(self, runtime: Runtime) -> None:
         super().__init__(runtime)
@@ -119,12 +130,7 @@ class Api(Service):
             asked = msgspec.json.decode(body, type=_ExplainRequest)
             pod = pod_record(asked.pod)
         async with self._throttle:
-            profile = placer.profile_named(asked.profile) if asked.profile else placer.profile_for(pod)
-            if profile is None:
-                names = ", ".join(each.name for each in placer.profiles.values())
-                raise web.HTTPNotFound(
-                    text=f"no profile serves {asked.profile or pod.scheduler_name}; there are: {names}\n"
-                )
+            profile = profile_asked(placer, asked.profile, pod)
             explanation = await explain(placer, profile, pod)
             return json_reply(
                 msgspec.structs.asdict(explanation) | {"nodes": await encode_in_slices(explanation.nodes)}
