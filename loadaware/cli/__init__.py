@@ -1,15 +1,12 @@
 """The `loadaware` command."""
 
+import signal
 import sys
 from importlib import import_module
 from importlib.metadata import version
 from typing import Annotated, Final
 
 import typer
-
-from loadaware.config.errors import ConfigError
-from watcher.kubernetes import KubeError
-from watcher.runtime import ListenError
 
 # Each is the function `command` in the module of the same name.
 _COMMANDS: Final = (
@@ -31,16 +28,36 @@ def _root(
 
 
 def build_app(names: tuple[str, ...] = _COMMANDS) -> typer.Typer:
-    app = typer.Typer(callback=_root, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+    # Help is plain text, since rich's boxes cut long flags short at 80 columns.
+    app = typer.Typer(
+        callback=_root,
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+    )
     for name in names:
-        app.command(name)(import_module(f"loadaware.cli.{name.replace('-', '_')}").command)
+        command = import_module(f"loadaware.cli.{name.replace('-', '_')}").command
+        app.command(name, short_help=command.__doc__)(command)
     return app
 
 
 def main() -> None:
+    try:
+        _run()
+    except KeyboardInterrupt:
+        # typer handles this too, but only after the imports, which take a second.
+        sys.exit(128 + signal.SIGINT)
+
+
+def _run() -> None:
+    from loadaware.config.errors import ConfigError
+    from watcher.kubernetes import KubeError
+    from watcher.runtime import ListenError
+
     # Importing only the command that runs keeps replay and the demo out of the daemon's memory.
     asked = tuple(name for name in sys.argv[1:2] if name in _COMMANDS)
     try:
         build_app(asked or _COMMANDS)(prog_name="loadaware")
-    except (ConfigError, KubeError, ListenError) as error:
+    except (ConfigError, KubeError, ListenError, OSError) as error:
         sys.exit(f"error: {error}")

@@ -53,10 +53,10 @@ class Client:
         self._base = (url if "://" in url else f"http://{url}").rstrip("/")
         try:
             parts = urlsplit(self._base)
-            if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+            if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or {*"?#"} & {*url}:
                 raise ValueError
         except ValueError:
-            raise ConfigError(f"--url must be an http or https address, such as {DEFAULT_URL}") from None
+            raise ConfigError(f"--url must be an http or https address with no query, such as {DEFAULT_URL}") from None
         # Without a password, for messages.
         self.url = parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
 
@@ -115,6 +115,7 @@ def say(*parts: str | Text) -> None:
 
 def print_json(reply: object) -> None:
     sys.stdout.write(msgspec.json.format(msgspec.json.encode(reply)).decode() + "\n")
+    sys.stdout.flush()
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

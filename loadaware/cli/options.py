@@ -42,6 +42,13 @@ LeaderElect = Annotated[
 ]
 
 
+def not_a_format(path: Path | None) -> Path | None:
+    """For an `--output` that names a file, where other commands' names a format."""
+    if str(path) in ("json", "yaml", "table"):
+        raise typer.BadParameter("here it names a file to write, not a format")
+    return path
+
+
 def effective_config(path: Path | None, prometheus: str | None, flags: Mapping[str, Any]) -> Config:
     """`flags` has the settings' dotted Python names, and None for what was not given."""
     config = load_config(path)

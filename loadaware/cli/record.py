@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from loadaware.cli.client import say
-from loadaware.cli.options import ConfigFile, effective_config
+from loadaware.cli.options import ConfigFile, effective_config, not_a_format
 from loadaware.config.errors import ConfigError
 from loadaware.replay.files import check_outputs, writing
 from loadaware.replay.progress import progress_bar
@@ -30,9 +30,9 @@ def command(
         float | None, duration_option("--warmup", "Time that a replay does not judge. Default: 1d, or half.")
     ] = None,
     node_regex: Annotated[str, typer.Option(metavar="REGEX", help="Only nodes whose whole name matches.")] = ".+",
-    out: Annotated[Path, typer.Option("--out", "--output", "-o", metavar="FILE", help="Where to write.")] = Path(
-        "scenario.npz"
-    ),
+    out: Annotated[
+        Path, typer.Option("--out", "--output", "-o", metavar="FILE", callback=not_a_format, help="Where to write.")
+    ] = Path("scenario.npz"),
     force: Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")] = False,
 ) -> None:
     """Build a scenario for `replay` from the cAdvisor and kube-state-metrics series in Prometheus."""

@@ -1,12 +1,13 @@
 """`loadaware scheduler-config`."""
 
 import textwrap
+from pathlib import Path
 from typing import Annotated
 
 import typer
 import yaml
 
-from loadaware.cli.options import ConfigFile, Shadow
+from loadaware.cli.options import ConfigFile, Shadow, not_a_format
 from loadaware.config.loader import load_config, overridden
 from loadaware.extender.scheduler_config import ClientTls, scheduler_config, wiring_warnings
 
@@ -21,14 +22,20 @@ def command(
     ca_file: Annotated[str | None, typer.Option(help="The scheduler's path to the CA of an https URL.")] = None,
     cert_file: Annotated[str | None, typer.Option(help="The scheduler's path to its client certificate.")] = None,
     key_file: Annotated[str | None, typer.Option(help="The scheduler's path to that certificate's key.")] = None,
-    output: Annotated[typer.FileTextWrite, typer.Option(lazy=True, help="Write to this file.")] = "-",  # type: ignore[assignment]
+    output: Annotated[
+        Path | None, typer.Option(metavar="FILE", callback=not_a_format, help="Default: standard output.")
+    ] = None,
 ) -> None:
     """Print the KubeSchedulerConfiguration that wires a stock scheduler to the daemon."""
     loaded = overridden(load_config(config), {"extender.shadow": shadow})
     document = scheduler_config(loaded, url, scheduler_name, ClientTls(ca_file, cert_file, key_file))
+    text = ""
     for warning in wiring_warnings(loaded, scheduler_name):
         typer.echo(f"warning: {warning}", err=True)
         # The file outlives the terminal.
-        comment = textwrap.wrap(f"WARNING: {warning}", 110, break_on_hyphens=False)
-        output.write("".join(f"# {line}\n" for line in comment))
-    output.write(yaml.safe_dump(document, sort_keys=False))
+        text += "".join(f"# {line}\n" for line in textwrap.wrap(f"WARNING: {warning}", 110, break_on_hyphens=False))
+    text += yaml.safe_dump(document, sort_keys=False)
+    if output and str(output) != "-":
+        output.write_text(text, encoding="utf-8")
+    else:
+        typer.echo(text, nl=False)

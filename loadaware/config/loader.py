@@ -6,6 +6,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from pydantic.alias_generators import to_camel
+
 from loadaware.config import kube_scheduler
 from loadaware.config.clusternet import read_clusternet
 from loadaware.config.documents import parse_documents, read_documents
@@ -15,7 +17,7 @@ from loadaware.config.profiles import OWN, resolve_profile, unused_arguments
 from loadaware.plugins.trimaran import TrimaranArgs
 from loadaware.scoring.registry import plugin_class
 from loadaware.scoring.spec import ProfileSpec
-from watcher.settings import ProviderSettings
+from watcher.settings import ProviderSettings, Settings
 from watcher.snapshot import WINDOWS
 
 _KINDS = ("Configuration", "KubeSchedulerConfiguration", "SchedulerConfiguration")
@@ -78,16 +80,21 @@ def config_from(document: dict[str, Any]) -> Config:
 
 def overridden(config: Config, changes: Mapping[str, Any]) -> Config:
     """Apply flags and environment variables. `changes` has dotted Python names, and None for what was not given."""
-    data: dict[str, Any] = dict(config.settings)
+    data = _by_key(config.settings)
     for key, value in changes.items():
         if value is not None:
-            *sections, name = key.split(".")
+            *sections, name = map(to_camel, key.split("."))
             target = data
             for section in sections:
-                target[section] = dict(target.get(section) or {})
+                target[section] = _by_key(target.get(section) or {})
                 target = target[section]
             target[name] = value
     return replace(config, settings=validate(Configuration, data))
+
+
+def _by_key(section: Settings | Mapping[str, Any]) -> dict[str, Any]:
+    """Under the names that a file has, which are then the ones in an error."""
+    return {to_camel(name): value for name, value in dict(section).items()}
 
 
 def _sole(documents: list[dict[str, Any]]) -> dict[str, Any]:

@@ -55,7 +55,9 @@ def test_a_daemon_that_is_down_is_named_without_the_password():
     assert "hunter2" not in str(caught.value)
 
 
-@pytest.mark.parametrize("url", ["", "ftp://127.0.0.1", "http://", "127.0.0.1:port", "http://[::1"])
+@pytest.mark.parametrize(
+    "url", ["", "ftp://127.0.0.1", "http://", "127.0.0.1:port", "http://[::1", "127.0.0.1:1/?token=hunter2"]
+)
 def test_a_malformed_url_is_refused(url):
     with pytest.raises(ConfigError, match="--url must be"):
         Client(url)

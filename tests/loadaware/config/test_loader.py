@@ -9,7 +9,7 @@ from pydantic import model_validator
 
 from loadaware.cli.options import effective_config
 from loadaware.config.errors import ConfigError
-from loadaware.config.loader import config_from, load_config
+from loadaware.config.loader import config_from, load_config, overridden
 from loadaware.config.model import Configuration
 from loadaware.extender.scheduler_config import ClientTls, scheduler_config
 from loadaware.listeners import plan_listeners
@@ -256,3 +256,8 @@ def test_any_bytes_load_or_are_a_config_error(tmp_path_factory, content):
         assert load_config(path).profiles
     except ConfigError as error:
         assert str(error).startswith(f"{path}: ")
+
+
+def test_a_bad_flag_is_named_by_its_key_in_the_file():
+    with pytest.raises(ConfigError, match=r"^leaderElection\.leaseName: "):
+        overridden(config_from({}), {"leader_election.lease_name": "Not A Name"})
