@@ -105,8 +105,10 @@ def _plugin_needs(config: Config, placer: Placer, namespace: str) -> Iterator[Ne
                 yield Need(name, _FOLLOW, *_PLUGIN_READS[name])
             elif name == "NodeScore":
                 yield Need(name, _FOLLOW, _NODE_SCORES, "nodescores", plugin.args.namespace or namespace)
-        if steers and (profile.strict or "PreemptionToleration" in profile.plugins):
+        if steers and profile.strict:
             yield Need("waking refused pods", "patch", "", "pods")
+        if steers and profile.implementing("preempt"):
+            yield Need("waking vetoed preemptors", "patch", "", "pods/status")
         if steers and binds(profile.spec):
             yield Need("the bind verb", "create", "", "pods/binding")
 
@@ -135,6 +137,19 @@ async def check_crds(kube: KubeApi, wanted: list[Need]) -> list[Finding]:
             findings.append(Finding("crd", False, message, "Install that CRD, or disable the plugin."))
     if any(need.group == _NODE_SCORES for need in wanted):
         findings.append(await _node_score_crd(kube))
+    return findings
+
+
+async def check_namespace(kube: KubeApi, wanted: list[Need]) -> list[Finding]:
+    """An access review passes in a namespace that does not exist. We may well lack the right to look."""
+    findings = []
+    for name in dict.fromkeys(need.namespace for need in wanted if need.namespace):
+        try:
+            await kube.request("GET", f"/api/v1/namespaces/{name}", timeout=_TIMEOUT)
+        except KubeError as error:
+            if error.status == 404:
+                message = f"the namespace {name} does not exist"
+                findings.append(Finding("cluster", False, message, "Create it, or correct --namespace."))
     return findings
 
 

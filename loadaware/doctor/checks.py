@@ -3,11 +3,14 @@
 import time
 from collections.abc import Iterator
 from contextlib import AsyncExitStack
+from dataclasses import replace
 
 from loadaware.cli.client import Client, DaemonError
+from loadaware.config.errors import ConfigError
 from loadaware.config.loader import Config
-from loadaware.doctor.access import check_crds, check_rbac, needs
+from loadaware.doctor.access import check_crds, check_namespace, check_rbac, needs
 from loadaware.doctor.service import Findings
+from loadaware.listeners import plan_listeners, serve_routes
 from loadaware.runtime import build_placer
 from loadaware.scoring.placer import Placer
 from watcher.findings import Finding
@@ -21,7 +24,7 @@ from watcher.providers import make_provider
 async def check_set_up(config: Config) -> list[Finding]:
     """One fault does not hide the others. Raises ConfigError."""
     placer = build_placer(config, time.time)
-    findings = list(_check_config(config, placer))
+    findings = [*_check_config(config, placer), *await _check_certificates(config)]
     kube, nodes = None, None
     async with AsyncExitStack() as stack:
         try:
@@ -30,6 +33,7 @@ async def check_set_up(config: Config) -> list[Finding]:
             wanted = needs(config, placer, config.settings.namespace or kube.namespace)
             access = [*await check_crds(kube, wanted), *await check_rbac(kube, wanted)]
             findings += [Finding("cluster", True, "the API server answers, and knows who we are"), *access]
+            findings += await check_namespace(kube, wanted)
             nodes = await list_nodes(kube)
         except KubeError as error:
             findings.append(Finding("cluster", False, str(error), _cluster_fix(error)))
@@ -68,6 +72,18 @@ def _check_config(config: Config, placer: Placer) -> Iterator[Finding]:
     for profile in profiles:
         for name in profile.failures:
             yield Finding("config", False, f"{name} of profile {profile.name} cannot start", "See its error above.")
+
+
+async def _check_certificates(config: Config) -> list[Finding]:
+    """On a spare port, since a daemon may have the real one."""
+    try:
+        for listener in plan_listeners(config.settings):
+            if listener.tls:
+                async with serve_routes(replace(listener, host="127.0.0.1", port=0), (), 1):
+                    pass
+    except ConfigError as error:
+        return [Finding("config", False, str(error), "Give PEM files: a certificate, its key, and the clients' CA.")]
+    return []
 
 
 async def _check_metrics(config: Config, kube: KubeApi | None, nodes: list[NodeIdentity] | None) -> list[Finding]:

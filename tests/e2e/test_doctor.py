@@ -54,8 +54,11 @@ def test_one_run_finds_every_fault(doctor, control_plane, exporter, prometheus):
     control_plane.create_all([node("a"), node("unscraped")])
     exporter.set("a", cpu=0.2, mem=45)
     prometheus.wait_for_scrape()
-    found = faults(doctor("--url", f"127.0.0.1:{free_port()}", "-o", "json"))
-    assert found.keys() == {"crd", "join", "units", "daemon"}
+    extender = [f"--extender-{name}-file=absent.pem" for name in ("cert", "key", "client-ca")]
+    extender.append(f"--extender-listen=127.0.0.1:{free_port()}")
+    found = faults(doctor("--url", f"127.0.0.1:{free_port()}", "--namespace", "misspelt", *extender, "-o", "json"))
+    assert found.keys() == {"config", "cluster", "crd", "join", "units", "daemon"}
+    assert "absent.pem" in found["config"][0]["message"] and "misspelt" in found["cluster"][0]["message"]
     assert "deploy/crd.yaml" in found["crd"][0]["fix"] and "unscraped" in found["join"][0]["message"]
 
 

@@ -69,6 +69,10 @@ STRICT = {"profiles": [{"pluginConfig": [{"name": "Overload", "args": {"strict":
         (STRICT, {"patch pods"}),
         (STRICT | {"extender": {"shadow": True}}, set()),
         (STRICT | {"listen": "0.0.0.0:2020"}, set()),
+        (
+            only("PreemptionToleration", points=("postFilter",)),
+            {"patch pods/status", "list priorityclasses", "watch priorityclasses"},
+        ),
         ({"leaderElection": {"enabled": True}}, {"create leases", "get leases", "patch leases"}),
         (
             {"eviction": {"mode": "enforce", "taint": True}},
