@@ -11,8 +11,11 @@ groups:
           description: Pods are placed without regard to load, and nothing is evicted.
           runbook_url: docs/runbook.md#loadawareabsent
 
+      # A daemon whose plugins read no load never polls.
       - alert: LoadawareSourceDown
-        expr: time() - max by (namespace, job, signal) (loadaware_poll_last_success_timestamp_seconds{job="loadaware"}) > 120
+        expr: |
+          time() - max by (namespace, job, signal) (loadaware_poll_last_success_timestamp_seconds{job="loadaware"}) > 120
+          and on (namespace, job) loadaware_polls_total{job="loadaware"} > 0
         for: 5m
         labels: {severity: warning}
         annotations:
@@ -43,8 +46,12 @@ groups:
           runbook_url: docs/runbook.md#loadawarenodesunmatched
 
       # A replica that has never led reports 0, so this also fires when there is no leader.
+      # One that does not both poll and watch NodeScores is not meant to write any.
       - alert: LoadawareNodeScoreNotWritten
-        expr: time() - max by (namespace, job) (loadaware_nodescore_last_success_timestamp_seconds{job="loadaware"}) > 120
+        expr: |
+          time() - max by (namespace, job) (loadaware_nodescore_last_success_timestamp_seconds{job="loadaware"}) > 120
+          and on (namespace, job) loadaware_polls_total{job="loadaware"} > 0
+          and on (namespace, job) loadaware_watch_up{job="loadaware",resource="nodescores"}
         for: 5m
         labels: {severity: warning}
         annotations:

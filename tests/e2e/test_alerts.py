@@ -31,12 +31,15 @@ def replicas(name, *values):
     return {f'{name}{{instance="{number}"}}': each for number, each in enumerate(values)}
 
 
+POLLING = replicas("loadaware_polls_total", NOW)
+WRITING = POLLING | {'loadaware_watch_up{resource="nodescores"}': steady(1)}
+
 # For each alert: an hour of samples at whose end it fires, and the nearest healthy hour, in which it never may.
 CASES = {
     "LoadawareAbsent": (replicas("up", steady(0), "1+0x40 stale"), replicas("up", steady(0), "1+0x30 0 0 0 1+0x30")),
     "LoadawareSourceDown": (
-        replicas("loadaware_poll_last_success_timestamp_seconds", steady(0), "0+60x40 2400+0x20"),
-        replicas("loadaware_poll_last_success_timestamp_seconds", steady(0), NOW),
+        POLLING | replicas("loadaware_poll_last_success_timestamp_seconds", steady(0), "0+60x40 2400+0x20"),
+        POLLING | replicas("loadaware_poll_last_success_timestamp_seconds", steady(0), NOW),
     ),
     "LoadawareMetricsStale": (states(fresh=89, stale=11), states(fresh=91, stale=9)),
     "LoadawareNodesUnmatched": (
@@ -44,8 +47,9 @@ CASES = {
         replicas("loadaware_unmatched_nodes", "0+0x30 3+0x10 0+0x20"),
     ),
     "LoadawareNodeScoreNotWritten": (
-        replicas("loadaware_nodescore_last_success_timestamp_seconds", steady(0), steady(0)),
-        replicas("loadaware_nodescore_last_success_timestamp_seconds", "0+60x29 1740+0x30", "0+0x30 1860+60x30"),
+        WRITING | replicas("loadaware_nodescore_last_success_timestamp_seconds", steady(0), steady(0)),
+        WRITING
+        | replicas("loadaware_nodescore_last_success_timestamp_seconds", "0+60x29 1740+0x30", "0+0x30 1860+60x30"),
     ),
     "LoadawareEveryCandidateHot": (
         replicas("loadaware_all_candidates_hot_total", "0+0x55 1+0x5"),
@@ -83,15 +87,26 @@ def test_every_alert_has_a_case_and_a_runbook_entry(rules):
     assert re.findall(r"^## (Loadaware\w+)", (ROOT / "docs" / "runbook.md").read_text(), re.MULTILINE) == list(links)
 
 
+def scraped(series, namespace="ops"):
+    labels = f'{{job="prod-loadaware",namespace="{namespace}",'
+    return [{"series": name.replace("{", labels), "values": values} for name, values in series.items()]
+
+
+def expect(expression, *values):
+    return [{"expr": expression, "eval_time": "1h", "exp_samples": [{"value": value} for value in values]}]
+
+
+def run_in_promtool(rules, tests, tmp_path):
+    (tmp_path / "rules.yaml").write_text(yaml.safe_dump(rules))
+    suite = {"rule_files": ["rules.yaml"], "tests": [{"interval": "1m", **test} for test in tests]}
+    (tmp_path / "tests.yaml").write_text(yaml.safe_dump(suite))
+    command = [program("promtool"), "test", "rules", "tests.yaml"]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+
+
 @pytest.mark.parametrize("alert", CASES)
 def test_an_alert_fires_on_its_fault_and_is_quiet_otherwise(alert, rules, tmp_path):
-    def scraped(series, namespace="ops"):
-        labels = f'{{job="prod-loadaware",namespace="{namespace}",'
-        return [{"series": name.replace("{", labels), "values": values} for name, values in series.items()]
-
-    def expect(expression, *values):
-        return [{"expr": expression, "eval_time": "1h", "exp_samples": [{"value": value} for value in values]}]
-
     fault, health = CASES[alert]
     firing = f'ALERTS{{alertname="{alert}",alertstate="firing"}}'
     # Another release's series, in the opposite state, must change nothing.
@@ -102,9 +117,13 @@ def test_an_alert_fires_on_its_fault_and_is_quiet_otherwise(alert, rules, tmp_pa
             "promql_expr_test": expect(f"count(count_over_time({firing}[1h]))"),
         },
     ]
-    (tmp_path / "rules.yaml").write_text(yaml.safe_dump(rules))
-    suite = {"rule_files": ["rules.yaml"], "tests": [{"interval": "1m", **test} for test in tests]}
-    (tmp_path / "tests.yaml").write_text(yaml.safe_dump(suite))
-    command = [program("promtool"), "test", "rules", "tests.yaml"]
-    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    assert result.returncode == 0, result.stdout + result.stderr
+    run_in_promtool(rules, tests, tmp_path)
+
+
+def test_no_alert_fires_for_work_that_is_turned_off(rules, tmp_path):
+    unwritten = replicas("up", steady(1)) | replicas("loadaware_nodescore_last_success_timestamp_seconds", steady(0))
+    unpolled = replicas("loadaware_polls_total", steady(0))
+    unpolled |= replicas("loadaware_poll_last_success_timestamp_seconds", steady(0))
+    reader, scorer = unwritten | WRITING | unpolled, unwritten | POLLING
+    tests = [{"input_series": scraped(each), "promql_expr_test": expect("count(ALERTS)")} for each in (reader, scorer)]
+    run_in_promtool(rules, tests, tmp_path)
