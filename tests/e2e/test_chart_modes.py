@@ -92,6 +92,8 @@ def test_the_second_scheduler_places_the_pods_that_opt_in(install, control_plane
     leases = {lease["metadata"]["name"] for lease in control_plane.list("Lease", NAMESPACE)}
     assert leases == {"loadaware", "loadaware-scheduler"}
     assert control_plane.get("Lease", "kube-scheduler", "kube-system") is None
+    doctor = replica.exec("doctor")
+    assert doctor.returncode == 0 and "a daemon answers" in doctor.stdout, doctor.stdout + doctor.stderr
     assert_never_refused(replica)
 
 

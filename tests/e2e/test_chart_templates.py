@@ -8,12 +8,15 @@ from importlib.metadata import version
 import pytest
 import yaml
 
-from loadaware.config.loader import config_from
+from loadaware.config.loader import config_from, load_config, overridden
+from loadaware.doctor.access import needs
+from loadaware.runtime import build_placer
 from loadaware.scoring.plugin import Plugin
 from loadaware.scoring.registry import plugin_class, plugin_names
 from tests.support.chart import CHART, HelmError, helm, render
 from tests.support.process import ROOT
 from tests.support.programs import program
+from watcher.settings import ProviderSettings
 
 PROMETHEUS = {"source": {"prometheus": "http://prometheus.monitoring:9090"}}
 QUIET = PROMETHEUS | {"mode": "extender", "extender": {"tlsSecretName": "tls"}, "eviction": "off"}
@@ -124,6 +127,15 @@ def test_metrics_servers_pods_are_readable_only_for_history_or_eviction():
     assert [readable(values) for values in cases] == [True, True, False, False]
 
 
+@pytest.mark.parametrize("example", sorted(ROOT.glob("config/*.yaml")), ids=lambda path: path.stem)
+def test_the_roles_allow_all_that_doctor_asks_for(example):
+    values = QUIET | {"eviction": "dry-run", "config": yaml.safe_load(example.read_text())}
+    source = ProviderSettings(address=PROMETHEUS["source"]["prometheus"])
+    config = overridden(load_config(example), {"leader_election.enabled": True, "metric_provider": source})
+    wanted = needs(config, build_placer(config, lambda: 0), "loadaware")
+    assert {f"{verb} {need.resource}" for need in wanted for verb in need.verbs.split()} <= rights(values)
+
+
 def test_a_token_stays_in_its_secret():
     source = {"source": PROMETHEUS["source"] | {"secretName": "access", "tokenKey": "bearer"}}
     text = render(source)["ConfigMap", "loadaware-config"]["data"]["config.yaml"]
@@ -148,7 +160,8 @@ def test_the_second_scheduler_does_not_inherit_a_kubeconfig_path():
 
 
 def test_a_bare_off_in_yaml_turns_eviction_off():
-    assert "--eviction=off" in containers(yaml.safe_load("eviction: off"))["loadaware"]["args"]
+    values = yaml.safe_load("{eviction: off, config: {eviction: {mode: off}}}")
+    assert {"name": "LOADAWARE_EVICTION", "value": "off"} in containers(values)["loadaware"]["env"]
 
 
 def test_without_node_scores_their_rights_and_their_alert_go():
@@ -167,6 +180,11 @@ def test_without_node_scores_their_rights_and_their_alert_go():
         ({"mode": "extender"}, "needs extender.tlsSecretName"),
         ({"source": {"tokenKey": "token"}}, "needs source.secretName"),
         ({"config": trimaran(metricProvider={"token": "hunter2"})}, "would land in a ConfigMap"),
+        ({"config": {"metricProvider": {"token": 12345}}}, "would land in a ConfigMap"),
+        ({"config": {"metricProvider": {"headers": {"Authorization": "Bearer hunter2"}}}}, "would land in a ConfigMap"),
+        ({"config": trimaran(watcherAddress="http://me:hunter2@watcher")}, "would land in a ConfigMap"),
+        ({"config": {"eviction": {"mode": "enforce"}}}, "would have no effect"),
+        ({"eviction": "enforce", "config": {"eviction": {"mode": False}}}, "would have no effect"),
         ({"scheduler": {"name": "default-scheduler"}}, "would compete"),
         ({"config": trimaran("default-scheduler")}, "would compete"),
         ({"config": trimaran(None)}, "would compete"),

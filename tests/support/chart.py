@@ -2,6 +2,7 @@
 
 import base64
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -55,7 +56,7 @@ class LocalPod:
             with self._start_loadaware(container) as process:
                 assert process.popen.wait(120) == 0, process.tail()
         daemon, *sidecars = spec["containers"]
-        self.daemon = self._start_loadaware(daemon)
+        self.daemon, self._daemon_environment = self._start_loadaware(daemon), self._environment(daemon)
         self.scheduler = self._start_scheduler(sidecars[0]) if sidecars else None
         for probe in ("startupProbe", "livenessProbe", "readinessProbe"):
             url = self.url + daemon[probe]["httpGet"]["path"]
@@ -72,23 +73,32 @@ class LocalPod:
         for name, text in files.items():
             (folder / name).write_text(text.replace("/etc/loadaware/", f"{self._directory}/"))
 
-    def _arguments(self, container):
+    def _localised(self, container, settings):
         changes = {mount["mountPath"]: str(self._directory / mount["name"]) for mount in container["volumeMounts"]}
         changes |= {"$(POD_IP)": "127.0.0.1", "=:": "=127.0.0.1:"}
-        arguments = container["args"]
         for old, new in changes.items():
-            arguments = [argument.replace(old, new) for argument in arguments]
-        return [self._with_local_port(argument) for argument in arguments]
+            settings = [each.replace(old, new) for each in settings]
+        return [self._with_local_port(each) for each in settings]
 
     def _with_local_port(self, argument):
         rest, _, port = argument.rpartition(":")
         return f"{rest}:{self._ports[int(port)]}" if port in map(str, self._ports) else argument
 
     def _start_loadaware(self, container):
-        command = [sys.executable, "-m", "loadaware", *self._arguments(container)]
-        return Process(container["name"], command, self._directory, env={"KUBECONFIG": str(self._kubeconfig)})
+        command = [sys.executable, "-m", "loadaware", *self._localised(container, container["args"])]
+        return Process(container["name"], command, self._directory, env=self._environment(container))
+
+    def _environment(self, container):
+        variables = [f"{each['name']}={each['value']}" for each in container.get("env", ()) if "value" in each]
+        local = dict(each.split("=", 1) for each in self._localised(container, variables))
+        return local | {"KUBECONFIG": str(self._kubeconfig)}
+
+    def exec(self, *arguments):
+        """As `kubectl exec` runs loadaware in the daemon's container."""
+        command, environment = [sys.executable, "-m", "loadaware", *arguments], os.environ | self._daemon_environment
+        return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=120)
 
     def _start_scheduler(self, container):
-        configuration, *flags = self._arguments(container)
+        configuration, *flags = self._localised(container, container["args"])
         settings = with_patience(yaml.safe_load(Path(configuration.removeprefix("--config=")).read_text()))
         return self._api.start_scheduler(settings, *flags, kubeconfig=self._kubeconfig, leader_elect=True)

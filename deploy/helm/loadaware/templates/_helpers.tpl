@@ -36,7 +36,12 @@ securityContext:
 
 {{/* YAML reads a bare `off` as false. */}}
 {{- define "loadaware.eviction" -}}
-{{ .Values.eviction | default "off" }}
+{{- $mode := .Values.eviction | default "off" }}
+{{- $section := .Values.config.eviction | default dict }}
+{{- if and (hasKey $section "mode") (ne ($section.mode | default "off" | toString) $mode) }}
+  {{- fail (printf "config.eviction.mode would have no effect, as the value eviction (%s) beats it: set that one" $mode) }}
+{{- end }}
+{{- $mode }}
 {{- end }}
 
 {{- define "loadaware.ownFormat" -}}
@@ -45,7 +50,8 @@ securityContext:
 
 {{- define "loadaware.config" -}}
 {{- $config := deepCopy .Values.config }}
-{{- if regexMatch `"(token|appKey|password)":"[^"]` (toJson $config) }}
+{{- /* Under its own key, in a header, or in a URL. */}}
+{{- if regexMatch `(?i)"([-\w]*(token|authorization|ap[ip][-_]?key|application-key)|password)":("[^"]|\d)|://[^/"]*@` (toJson $config) }}
   {{- fail "config holds a token or password, which would land in a ConfigMap: put it in the Secret that source.secretName names" }}
 {{- end }}
 {{- if and (eq .Values.mode "scheduler") $config.clientConnection }}

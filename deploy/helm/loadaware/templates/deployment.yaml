@@ -63,37 +63,38 @@ spec:
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           args:
             - {{ eq $mode "watcher" | ternary "watch" "serve" }}
-            - --config=/etc/loadaware/config/config.yaml
-            - --listen=:2020
-            - --log-format={{ .Values.logFormat }}
-            {{- with $source.prometheus }}
-            - {{ print "--prometheus=" . | quote }}
-            {{- end }}
-            {{- if eq $mode "watcher" }}
-            - --join-nodes
-            {{- else }}
-            - --namespace={{ .Release.Namespace }}
-            - --eviction={{ include "loadaware.eviction" . }}
-            - --leader-elect
-            - --leader-lease-name={{ $name }}
-            - --advertise-address=$(POD_IP):2020
-            {{- if .Values.shadow }}
-            - --shadow
-            {{- end }}
-            {{- end }}
-            {{- if eq $mode "scheduler" }}
-            - --extender-listen=127.0.0.1:2021
-            {{- else if eq $mode "extender" }}
-            - --extender-listen=:2021
-            - --extender-cert-file=/etc/loadaware/tls/tls.crt
-            - --extender-key-file=/etc/loadaware/tls/tls.key
-            - --extender-client-ca-file=/etc/loadaware/tls/ca.crt
-            {{- end }}
             {{- with .Values.extraArgs }}{{ toYaml . | nindent 12 }}{{ end }}
+          # Variables in place of flags, so that `kubectl exec ... loadaware doctor` checks the daemon's own settings.
           env:
             - name: POD_IP
               valueFrom:
                 fieldRef: {fieldPath: status.podIP}
+            - {name: LOADAWARE_CONFIG, value: /etc/loadaware/config/config.yaml}
+            - {name: LOADAWARE_LISTEN, value: ":2020"}
+            - {name: LOADAWARE_LOG_FORMAT, value: {{ quote .Values.logFormat }}}
+            {{- with $source.prometheus }}
+            - {name: LOADAWARE_PROMETHEUS, value: {{ quote . }}}
+            {{- end }}
+            {{- if eq $mode "watcher" }}
+            - {name: LOADAWARE_JOIN_NODES, value: "true"}
+            {{- else }}
+            - {name: LOADAWARE_NAMESPACE, value: {{ quote .Release.Namespace }}}
+            - {name: LOADAWARE_EVICTION, value: {{ include "loadaware.eviction" . | quote }}}
+            - {name: LOADAWARE_LEADER_ELECT, value: "true"}
+            - {name: LOADAWARE_LEADER_LEASE_NAME, value: {{ quote $name }}}
+            - {name: LOADAWARE_ADVERTISE_ADDRESS, value: "$(POD_IP):2020"}
+            {{- if .Values.shadow }}
+            - {name: LOADAWARE_SHADOW, value: "true"}
+            {{- end }}
+            {{- end }}
+            {{- if eq $mode "scheduler" }}
+            - {name: LOADAWARE_EXTENDER_LISTEN, value: "127.0.0.1:2021"}
+            {{- else if eq $mode "extender" }}
+            - {name: LOADAWARE_EXTENDER_LISTEN, value: ":2021"}
+            - {name: LOADAWARE_EXTENDER_CERT_FILE, value: /etc/loadaware/tls/tls.crt}
+            - {name: LOADAWARE_EXTENDER_KEY_FILE, value: /etc/loadaware/tls/tls.key}
+            - {name: LOADAWARE_EXTENDER_CLIENT_CA_FILE, value: /etc/loadaware/tls/ca.crt}
+            {{- end }}
             {{- if and $source.tokenKey (not (include "loadaware.ownFormat" .)) }}
             - name: METRICS_PROVIDER_TOKEN
               valueFrom:
