@@ -7,6 +7,7 @@ evictAfter: 5m
 
 eviction:
   # Read `loadaware evict` for a few days, then change this to enforce. No restart is needed.
+  # With the Helm chart, leave this key out and set the value `eviction`.
   mode: dry-run
   namespaces: [shop, team-*]
   labelSelector: tier notin (database, queue)

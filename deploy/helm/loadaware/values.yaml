@@ -73,7 +73,7 @@ rbac:
 
 networkPolicy:
   enabled: false
-  # Peers that may reach the status page, the API and /metrics, besides the replicas themselves.
+  # Peers that may reach the status page, the API and /metrics, besides the replicas themselves. List Prometheus here.
   from: []
   # Peers that may reach the extender. Empty admits any that has a client certificate.
   extenderFrom: []
