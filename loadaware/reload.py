@@ -25,13 +25,23 @@ _NEED_RESTART: Final = (
 )
 
 
+def identity_of(path: Path | None) -> tuple[int, ...]:
+    """`stat` follows links, so it also sees the symlink swap by which a ConfigMap is updated."""
+    try:
+        status = path.stat() if path else None
+    except OSError:
+        return ()
+    return (status.st_ino, status.st_mtime_ns, status.st_size) if status else ()
+
+
 class Reloader(Service):
-    def __init__(self, runtime: Runtime, path: Path | None, load: Callable[[], Config]) -> None:
+    def __init__(self, runtime: Runtime, path: Path | None, seen: tuple[int, ...], load: Callable[[], Config]) -> None:
+        """`seen` is the file's identity from before it was first read, so that no edit during start-up is missed."""
         super().__init__(runtime)
         self._path = path
         self._load = load
         self._problem = ""
-        self._seen = self._identity()
+        self._seen = seen
         self._asked = False
         good = Gauge(
             "loadaware_config_last_reload_successful",
@@ -54,18 +64,10 @@ class Reloader(Service):
     async def run(self) -> None:
         while True:
             await asyncio.sleep(_CHECK_INTERVAL)
-            identity = self._identity()
+            identity = identity_of(self._path)
             if self._asked or identity != self._seen:
                 self._asked, self._seen = False, identity
                 await self._reload()
-
-    def _identity(self) -> tuple[int, ...]:
-        """`stat` follows links, so it also sees the symlink swap by which a ConfigMap is updated."""
-        try:
-            status = self._path.stat() if self._path else None
-        except OSError:
-            return ()
-        return (status.st_ino, status.st_mtime_ns, status.st_size) if status else ()
 
     async def _reload(self) -> None:
         runtime = self.runtime

@@ -177,6 +177,6 @@ def watch(
 
 def main() -> None:
     # A traceback with local variables would print secrets.
-    app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
+    app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
     app.command()(watch)
     app()

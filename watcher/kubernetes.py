@@ -70,6 +70,8 @@ async def _load_access(kubeconfig: Path | None, previous: _Access | None) -> _Ac
         namespace = loader.current_context["context"].get("namespace")
         if not hasattr(loader, "host"):
             raise KubeError(f"the current cluster in {paths} has no server")
+        if "@" in loaded.host:
+            raise KubeError(f"the server's address in {paths} has credentials in it: give them under `users`")
 
     files = (loaded.ssl_ca_cert, loaded.cert_file, loaded.key_file)
     tls_inputs = (loaded.verify_ssl, *(name and Path(name).read_bytes() for name in files))  # noqa: ASYNC240

@@ -18,6 +18,7 @@ from aiohttp import web
 
 log = logging.getLogger(__name__)
 
+_EVERYWHERE: Final = "0.0.0.0"
 _STANDARD_FIELDS: Final = {*logging.makeLogRecord({}).__dict__, "message", "asctime"}
 
 
@@ -67,7 +68,7 @@ def parse_address(text: str) -> tuple[str, int]:
     try:
         url = urlsplit(f"//{text}")
         if url.port is not None and url.netloc == text and "@" not in text:
-            return url.hostname or "0.0.0.0", url.port
+            return url.hostname or _EVERYWHERE, url.port
     except ValueError:
         pass
     raise ValueError(f"{text!r} is not HOST:PORT, such as 127.0.0.1:2020")
@@ -84,7 +85,8 @@ async def listening(app: web.Application, host: str, port: int, **site_options: 
     await runner.setup()
     try:
         try:
-            await web.TCPSite(runner, host, port, **site_options).start()
+            # As in Go, that takes in IPv6, the only way in to some clusters' pods.
+            await web.TCPSite(runner, None if host == _EVERYWHERE else host, port, **site_options).start()
         except (OSError, UnicodeError) as error:
             raise ListenError(f"cannot listen on {host}:{port}: {getattr(error, 'strerror', error)}") from None
         yield runner.addresses[0][1]

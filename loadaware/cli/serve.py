@@ -8,7 +8,7 @@ from loadaware.cli.serve_flags import ServeFlags, takes_serve_flags
 from loadaware.config.errors import ConfigError
 from loadaware.config.loader import Config
 from loadaware.daemon import run_daemon
-from loadaware.reload import Reloader
+from loadaware.reload import Reloader, identity_of
 from watcher.kubernetes import KubeApi
 from watcher.providers import make_provider
 from watcher.runtime import run_until_stopped, set_up_logging
@@ -22,13 +22,13 @@ def command(flags: ServeFlags) -> None:
 
 
 async def _serve(path: Path | None, load: Callable[[], Config]) -> None:
-    config = load()
+    seen, config = identity_of(path), load()
     kube = await KubeApi.connect(config.settings.kubeconfig)
     try:
         try:
             provider = make_provider(config.settings.metric_provider, kube)
         except ValueError as error:
             raise ConfigError(f"metricProvider: {error}") from None
-        await run_daemon(config, kube, provider, [partial(Reloader, path=path, load=load)])
+        await run_daemon(config, kube, provider, [partial(Reloader, path=path, seen=seen, load=load)])
     finally:
         await kube.close()

@@ -76,6 +76,8 @@ async def test_no_server(server, kube):
         "current-context: a",
         "{current-context: a, contexts: [{name: a, context: {user: u}}], users: [{name: u, token: s3cret}]}",
         "{current-context: a, contexts: [{name: a, context: {cluster: c}}], clusters: [{name: c, cluster: {a: b}}]}",
+        "{current-context: a, contexts: [{name: a, context: {cluster: c}}],"
+        " clusters: [{name: c, cluster: {server: 'https://me:s3cret@127.0.0.1:1'}}]}",
     ],
 )
 async def test_an_unusable_kubeconfig_is_named_and_not_quoted(tmp_path, content):
