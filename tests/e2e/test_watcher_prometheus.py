@@ -153,11 +153,16 @@ async def test_the_rate_range_fits_slow_scrapes_and_doctor_names_the_range_neede
             assert "at least 240s" in fault
 
 
+def has_load(watcher):
+    """VictoriaMetrics makes new series searchable a little later, and not all at once."""
+    return latest(watcher) and latest(watcher, MEMORY)
+
+
 async def assert_reads_this_machine(settings, address):
     """The node-exporter's own counters, over the span that the watcher reports, are the truth."""
     client = PrometheusClient(ProviderSettings.model_validate(settings))
     async with watching(settings, [NodeIdentity("this-machine", ("127.0.0.1",))]) as watcher:
-        await poll_until(watcher, lambda: latest(watcher) and watcher.snapshot.signals[CPU].smoothing < 300)
+        await poll_until(watcher, lambda: has_load(watcher) and watcher.snapshot.signals[CPU].smoothing < 300)
         memory = psutil.virtual_memory()
         assert latest(watcher, MEMORY)["this-machine"] == pytest.approx(1 - memory.available / memory.total, abs=0.2)
         stats = watcher.snapshot.signals[CPU]
@@ -207,7 +212,7 @@ async def test_victoria_metrics_gives_the_same(tmp_path, node_exporter):
             settings = {"address": url, "clusterLabel": "job"}
             await assert_reads_this_machine(settings | {"clusterName": "node"}, node_exporter)
             async with watching(settings | {"clusterName": "exporter"}, nodes("n1")) as watcher:
-                await poll_until(watcher, lambda: latest(watcher))
+                await poll_until(watcher, lambda: has_load(watcher))
                 assert latest(watcher) == pytest.approx({"n1": 0.4}, abs=1e-3)
                 assert latest(watcher, MEMORY) == pytest.approx({"n1": 0.7})
             async with watching(settings | {"clusterName": "rules"}, nodes("old")) as watcher:
