@@ -84,6 +84,8 @@ async def run_daemon(
         # Modules and services live as long as the process, and a full collection over them would stall the extender.
         gc.collect()
         gc.freeze()
+        # Polls and lists make many thousands of records and next to no cycles, so collections can be rare.
+        gc.set_threshold(5000, 10, 50)
 
         # The lease is given up only after the work that it guards has stopped.
         async with asyncio.TaskGroup() as outer:

@@ -8,13 +8,14 @@ from typing import Final, TypeVar
 T = TypeVar("T")
 
 # A thread would do worse: it must take the GIL back from the loop at each of the loop's system calls.
-_SLICE_SECONDS: Final = 0.0003
-# A request takes several turns of the loop, and each would otherwise wait for a slice of every long task.
-_REST_SECONDS: Final = 0.001
+_SLICE_SECONDS: Final = 0.0004
+# A request takes several turns of the loop. So that it meets one slice at most, those of all tasks are this far apart.
+_SPACING_SECONDS: Final = 0.0015
 _GATHER_SECONDS: Final = 0.025
 _URGENT_SECONDS: Final = 0.05
 
 _urgent_until = 0.0
+_next_turn = 0.0
 
 
 def expect_urgent_calls() -> None:
@@ -29,11 +30,19 @@ async def let_work_gather() -> None:
         await asyncio.sleep(_GATHER_SECONDS)
 
 
+async def give_way() -> None:
+    """Call between the slices of a long job."""
+    global _next_turn
+    now = time.perf_counter()
+    _next_turn = max(_next_turn, now) + _SPACING_SECONDS if now < _urgent_until else now
+    await asyncio.sleep(_next_turn - now)
+
+
 async def paced(items: Iterable[T]) -> AsyncIterator[T]:
-    """The items, with a turn for other tasks after every 0.3 ms of work on them."""
+    """The items, with a turn for other tasks after each slice of work on them."""
     pause_at = time.perf_counter() + _SLICE_SECONDS
     for item in items:
         yield item
-        if (now := time.perf_counter()) > pause_at:
-            await asyncio.sleep(_REST_SECONDS if now < _urgent_until else 0)
+        if time.perf_counter() > pause_at:
+            await give_way()
             pause_at = time.perf_counter() + _SLICE_SECONDS

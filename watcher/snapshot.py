@@ -12,6 +12,7 @@ FloatArray = NDArray[np.float64]
 CPU: Final = "cpu"
 MEMORY: Final = "memory"
 WINDOWS: Final = (300, 600, 900)
+ALL_NODES: Final = slice(None)
 
 
 class SampleStats(Protocol):
@@ -20,7 +21,7 @@ class SampleStats(Protocol):
     def percentile(self, seconds: int, percent: float) -> FloatArray:
         """Per node, the given percentile (0-100) of the window's samples."""
 
-    def lowest(self, seconds: float) -> FloatArray:
+    def lowest(self, seconds: float, nodes: NDArray[np.intp] | slice = ALL_NODES) -> FloatArray:
         """Per node, the lowest of the fewest recent samples that span `seconds`; NaN without such an unbroken run."""
 
 

@@ -1,13 +1,13 @@
 """Rolling windows over every node's samples. Synchronous, and with no clock of its own."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Final
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from watcher.snapshot import WINDOWS, FloatArray, SignalStats, Snapshot
+from watcher.snapshot import ALL_NODES, WINDOWS, FloatArray, SignalStats, Snapshot
 
 IndexArray = NDArray[np.intp]
 
@@ -24,7 +24,6 @@ class _FrozenSamples:
     values: FloatArray
     now: float
     max_gap: float
-    _lowest: dict[float, FloatArray] = field(default_factory=dict)
 
     def percentile(self, seconds: int, percent: float) -> FloatArray:
         inside = self.times > self.now - seconds
@@ -35,15 +34,12 @@ class _FrozenSamples:
         result: FloatArray = below + (above - below) * (rank % 1)
         return result
 
-    def lowest(self, seconds: float) -> FloatArray:
-        if seconds not in self._lowest:
-            edge = self.times.max(axis=0) - seconds
-            first = np.where(self.times <= edge, self.times, _EMPTY).max(axis=0)
-            previous = np.roll(self.times, 1, axis=0)
-            broken = ((self.times > first) & (previous < self.times - self.max_gap)).any(axis=0)
-            lowest = np.where(self.times >= first, self.values, np.inf).min(axis=0)
-            self._lowest[seconds] = np.where(~broken & (first > _EMPTY), lowest, np.nan)
-        return self._lowest[seconds].copy()
+    def lowest(self, seconds: float, nodes: IndexArray | slice = ALL_NODES) -> FloatArray:
+        times, values = self.times[:, nodes], self.values[:, nodes]
+        first = np.where(times <= times.max(axis=0) - seconds, times, _EMPTY).max(axis=0)
+        broken = ((times > first) & (np.roll(times, 1, axis=0) < times - self.max_gap)).any(axis=0)
+        lowest = np.where(times >= first, values, np.inf).min(axis=0)
+        return np.where(~broken & (first > _EMPTY), lowest, np.nan)
 
 
 class _Ring:

@@ -4,6 +4,7 @@ import math
 from array import array
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Hashable, Mapping
+from itertools import takewhile
 from typing import Final, Protocol
 
 import numpy as np
@@ -50,7 +51,7 @@ class Cluster:
         self.row_of: dict[str, int] = {}
         self.pods_on: dict[int, dict[str, Pod]] = {}
         self.siblings: dict[str, dict[str, Pod]] = {}
-        # By UID: when each placed pod that is not bound yet was decided.
+        # By UID: when each placed pod that is not bound yet was decided, oldest first.
         self.decided_at: dict[str, float] = {}
 
         self.estimator: Callable[[Pod], Estimate] = estimate_from_requests
@@ -72,8 +73,8 @@ class Cluster:
 
     def set_load(self, snapshot: Snapshot) -> None:
         now = self.clock()
-        for uid, decided_at in list(self.decided_at.items()):
-            if now - decided_at > (BINDING_PATIENCE if uid in self.pods else UNSEEN_PATIENCE):
+        for uid, decided_at in list(takewhile(lambda each: now - each[1] > UNSEEN_PATIENCE, self.decided_at.items())):
+            if uid not in self.pods or now - decided_at > BINDING_PATIENCE:
                 self.withdraw(uid)
         self.load.adopt(snapshot)
         self.holds.fade(now)

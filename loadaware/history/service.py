@@ -22,7 +22,7 @@ from watcher.providers.prometheus_api import PrometheusClient
 log = logging.getLogger(__name__)
 
 _TICK: Final = 0.1
-_WORKLOADS_A_STEP: Final = 500
+_WORKLOADS_A_STEP: Final = 200
 _FINEST_PAST_STEP: Final = 300.0
 _METRICS_SERVER_FIX: Final = "Check that metrics-server runs, and grant list on pods in metrics.k8s.io."
 _NO_SOURCE: Final = Finding(

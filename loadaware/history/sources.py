@@ -15,6 +15,7 @@ from loadaware.history import queries
 from loadaware.history.ledger import LARGEST_AMOUNT
 from loadaware.history.owners import Census
 from loadaware.pod_metrics import pod_use_in
+from watcher.batching import discard
 from watcher.kubernetes import KubeApi
 from watcher.pacing import paced
 from watcher.providers.prometheus_api import LabelledSeries, PrometheusClient
@@ -106,6 +107,7 @@ async def read_prometheus(client: PrometheusClient, piece: Piece, census: Census
                 at = (steps[valid].astype(np.intp), resource, index.setdefault(workload, len(index)))
                 totals[at] += series.values[valid] * unit
                 counts[at] += 1
+        await discard(answer)
     totals, counts = totals[..., : len(index)], counts[..., : len(index)]
     return Samples(list(piece.times), list(index), totals / np.where(counts > 0, counts, np.nan))
 

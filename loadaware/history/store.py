@@ -1,8 +1,9 @@
 """What scoring knows of workloads: a forecast for any pod, and their sum for every node. It does no I/O."""
 
 from collections.abc import Iterator, Sequence
-from typing import Final, NamedTuple
+from typing import Final
 
+import msgspec
 import numpy as np
 
 from loadaware.arrays import FloatArray
@@ -19,15 +20,15 @@ HISTORY: Final = "history"
 REQUESTS: Final = "requests"
 
 # Each step of a refresh takes under a millisecond.
-_WORKLOADS_A_STEP: Final = 400
-_PODS_A_STEP: Final = 300
+_WORKLOADS_A_STEP: Final = 200
+_PODS_A_STEP: Final = 150
 _MOST_KEPT: Final = 40_000
 
 # All that a forecast takes from a pod: its workload and its `sizes_of`.
 _Kind = tuple[str, tuple[float, float, float, float]]
 
 
-class _Expected(NamedTuple):
+class _Expected(msgspec.Struct, gc=False):
     forecast: Float32Array
     estimate: Estimate
 

@@ -17,7 +17,9 @@ from watcher.pacing import let_work_gather, paced
 
 log = logging.getLogger(__name__)
 
-_PAGE_SIZE: Final = 250
+_PAGE_SIZE: Final = 500
+# A page is split in one step, and during a relist the scheduler may be waiting for that.
+_RELIST_PAGE_SIZE: Final = 100
 # The server ends each watch after this long, so a connection that stays silent for longer is dead.
 WATCH_SECONDS: Final = 45
 _GRACE_SECONDS: Final = 15
@@ -97,8 +99,9 @@ class Informer(Generic[T]):
     async def _list(self) -> None:
         self.lists += 1
         missing, next_page = set(self.store.known()), ""
+        limit = _RELIST_PAGE_SIZE if self.store.synced else _PAGE_SIZE
         while True:
-            params = {**self._params, "limit": str(_PAGE_SIZE), "continue": next_page}
+            params = {**self._params, "limit": str(limit), "continue": next_page}
             page = msgspec.json.decode(
                 await self._kube.request("GET", self.path, params=params, timeout=60), type=_Page
             )

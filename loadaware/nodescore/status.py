@@ -9,7 +9,6 @@ import numpy as np
 
 from loadaware.arrays import FloatArray, round_half_up
 from loadaware.cluster import wire
-from loadaware.cluster.load import RESOURCES
 from loadaware.cluster.matching import parse_selector, selects
 from loadaware.cluster.mirror import Mirror
 from loadaware.cluster.records import pod_record
@@ -63,11 +62,10 @@ class Pools:
 
     def refresh(self, evict_after: float) -> None:
         everything = Nodes.all(self._placer.cluster)
-        lowest = {resource: _lowest(everything, resource, evict_after) for resource in RESOURCES}
-        pools = [self._pool(source, everything, lowest) for source in self.objects.items.values()]
+        pools = [self._pool(source, everything, evict_after) for source in self.objects.items.values()]
         self.current = {pool.name: pool for pool in pools}
 
-    def _pool(self, source: NodeScoreObject, everything: Nodes, lowest: dict[str, FloatArray]) -> Pool:
+    def _pool(self, source: NodeScoreObject, everything: Nodes, evict_after: float) -> Pool:
         annotations = source.metadata.annotations or {}
         text, profile_name = annotations.get(NODE_SELECTOR, "").strip(), annotations.get(PROFILE, "").strip()
         profile, problem = self._placer.profile_named(profile_name or None), ""
@@ -85,22 +83,22 @@ class Pools:
         nodes = everything.subset(selected)
         thresholds = {resource: spec.evict_threshold for resource, spec in _resource_specs(source) if spec}
         flagged = {
-            resource: self._flag(source, nodes, resource, threshold, lowest[resource][selected])
+            resource: self._flag(source, nodes, resource, threshold, evict_after)
             for resource, threshold in thresholds.items()
         }
         return Pool(source, profile, nodes.names(), bool(text), thresholds, flagged, problem)
 
     def _flag(
-        self, source: NodeScoreObject, nodes: Nodes, resource: str, threshold: float, lowest: FloatArray
+        self, source: NodeScoreObject, nodes: Nodes, resource: str, threshold: float, evict_after: float
     ) -> dict[str, float]:
         # After a restart, the stored status says which nodes were flagged.
         stored, previous = source.status.node_need_evict, self.current.get(source.metadata.name)
         before = stored.cpu if resource == CPU else stored.mem
         if previous and previous.source.metadata.uid == source.metadata.uid:
             before = previous.flagged.get(resource, {})
-        was_flagged = np.isin(nodes.rows, nodes.cluster.rows.find(list(before)))
-        still_warm = nodes.measured(resource) > threshold - HYSTERESIS + _ROUNDING
-        hot = nodes.subset(nodes.fresh() & ((lowest > threshold + _ROUNDING) | (was_flagged & still_warm)))
+        warm = nodes.subset(nodes.fresh() & (nodes.measured(resource) > threshold - HYSTERESIS + _ROUNDING))
+        was_flagged = np.isin(warm.rows, nodes.cluster.rows.find(list(before)))
+        hot = warm.subset(was_flagged | (_lowest(warm, resource, evict_after) > threshold + _ROUNDING))
         return dict(zip(hot.names(), hot.measured(resource).round(4).tolist(), strict=True))
 
 
@@ -135,11 +133,9 @@ def _by_name(names: list[str], scores: FloatArray | float) -> dict[str, int]:
 
 
 def _lowest(nodes: Nodes, resource: str, seconds: float) -> FloatArray:
-    """Each node's lowest sample in the last `seconds`; NaN unless that whole time is known."""
+    """Each fresh node's lowest sample in the last `seconds`; NaN unless that whole time is known."""
     load = nodes.cluster.load
     stats = load.snapshot.signals.get(resource)
     if stats is None or stats.samples is None:
         return np.full(len(nodes), np.nan)
-    # Position -1, a node that the snapshot lacks, reads the NaN at the end.
-    lowest: FloatArray = np.append(stats.samples.lowest(seconds), np.nan)[nodes.take(load.position)]
-    return lowest
+    return stats.samples.lowest(seconds, nodes.take(load.position))

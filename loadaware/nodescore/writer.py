@@ -14,6 +14,7 @@ from loadaware.nodescore.status import Pool, status_of
 from loadaware.runtime import Runtime, Service
 from watcher.findings import Finding
 from watcher.kubernetes import KubeError
+from watcher.pacing import give_way
 
 log = logging.getLogger(__name__)
 
@@ -102,8 +103,10 @@ class NodeScoreWriter(Service):
         if not self.runtime.leadership.holds_lease or (pool.profile and "NodeScore" in pool.profile.plugins):
             return None
         settings = self.runtime.settings.node_score
+        await give_way()
         status = status_of(pool, self.runtime.cluster, settings.reference_pod)
-        if not _is_due(pool.source.status, status, settings.heartbeat):
+        await give_way()
+        if not (self.runtime.leadership.holds_lease and _is_due(pool.source.status, status, settings.heartbeat)):
             return None
         try:
             await self._replace_status(pool.source, status)

@@ -2,20 +2,34 @@
 
 import asyncio
 from collections.abc import Iterable
+from contextlib import suppress
 from importlib.metadata import version
+from itertools import chain
 from typing import Final
 
 import numpy as np
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, ProcessCollector, disable_created_metrics, generate_latest
 from prometheus_client.metrics_core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
 
 from loadaware.cluster.view import Nodes
 from loadaware.runtime import Runtime, Service
 from loadaware.web.node_metrics import node_metrics
 from watcher.findings import CHECKS
+from watcher.pacing import paced
 
 _CHECKS: Final = (*CHECKS, "watch", "nodescore", "config", "history", "eviction", "lease", "rbac", "scheduler")
+
+
+class _Collected(Collector):
+    """Lets one family be rendered at a time."""
+
+    def __init__(self, family: Metric) -> None:
+        self._family = family
+
+    def collect(self) -> Iterable[Metric]:
+        return [self._family]
 
 
 class Metrics(Service):
@@ -72,11 +86,17 @@ class Metrics(Service):
             failures,
         ]
 
-    async def _metrics(self, _: web.Request) -> web.Response:
-        body = generate_latest(self.runtime.registry)
-        if self.runtime.settings.telemetry.per_node_metrics:
-            body += await node_metrics(self.runtime)
-        return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
+    async def _metrics(self, request: web.Request) -> web.StreamResponse:
+        runtime = self.runtime
+        families = (generate_latest(_Collected(family)) for family in runtime.registry.collect())
+        per_node = node_metrics(runtime) if runtime.settings.telemetry.per_node_metrics else ()
+        response = web.StreamResponse(headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
+        # A scraper that gives up is no fault of ours.
+        with suppress(ConnectionError):
+            await response.prepare(request)
+            async for part in paced(chain(families, per_node)):
+                await response.write(part)
+        return response
 
 
 def _gauge(name: str, meaning: str, label: str, values: dict[str, int]) -> Metric:

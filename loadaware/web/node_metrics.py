@@ -15,7 +15,6 @@ from loadaware.arrays import FloatArray, share
 from loadaware.cluster.load import RESOURCES
 from loadaware.cluster.view import Nodes
 from loadaware.runtime import Runtime
-from watcher.pacing import paced
 
 _MEANINGS: Final = {
     "loadaware_node_use_ratio": "The newest sample as a share of capacity; absent unless fresh",
@@ -28,13 +27,12 @@ _MEANINGS: Final = {
     "loadaware_node_needs_eviction": "1 while the node is flagged; absent otherwise",
     "loadaware_pool_evict_threshold_ratio": "evictThreshold of each NodeScore",
 }
-_LINES_PER_SLICE: Final = 100
+_LINES_PER_SLICE: Final = 200
 
 
-async def node_metrics(runtime: Runtime) -> bytes:
+def node_metrics(runtime: Runtime) -> Iterator[bytes]:
     lines = _lines(runtime)
-    batches = iter(lambda: "".join(islice(lines, _LINES_PER_SLICE)).encode(), b"")
-    return b"".join([batch async for batch in paced(batches)])
+    return iter(lambda: "".join(islice(lines, _LINES_PER_SLICE)).encode(), b"")
 
 
 def _lines(runtime: Runtime) -> Iterator[str]:

@@ -19,8 +19,8 @@ class Lowest:
     def __init__(self, values):
         self._values = np.array(values, float)
 
-    def lowest(self, _seconds):
-        return self._values
+    def lowest(self, _seconds, nodes):
+        return self._values[nodes]
 
 
 def status(world, manifest, lowest_cpu=None):
