@@ -1,12 +1,14 @@
 """Pods a second of the real kube-scheduler with the generated configuration, against the same scheduler alone.
 
-    python -m benchmarks.scheduler_throughput [--nodes 5000] [--pods 3000] [--rounds 5]
+    python -m benchmarks.scheduler_throughput [--nodes 5000] [--pods 3000] [--rounds 5] [--no-spread]
 
 Real etcd, API server and Prometheus; the API rate limit is lifted. The daemon has its default profile and a day of
-history for each workload, and does not run during the scheduler's own rounds. Exits with 1 below 0.65 times.
+history for each workload, and runs only in its own rounds. An extender with a fixed reply shows what the protocol alone
+costs. Exits with 1 below 0.65 times.
 """
 
 import argparse
+import json
 import math
 import statistics
 import sys
@@ -17,11 +19,13 @@ from functools import partial
 from pathlib import Path
 
 import psutil
+import yaml
 
+from benchmarks.large_cluster import start_module
 from benchmarks.manifests import letters, node_name
 from tests.support.control_plane import ControlPlane
-from tests.support.daemon import Daemon
-from tests.support.objects import node, pod
+from tests.support.daemon import Daemon, run_loadaware
+from tests.support.objects import deployment, node, pod
 from tests.support.prometheus import Exporter, Prometheus, samples, series
 from tests.support.waiting import wait_for
 
@@ -36,6 +40,13 @@ def replica(index):
     owner, labels = f"{app}-{REVISION}", {"app": app, "pod-template-hash": REVISION}
     name = f"{owner}-{letters(index, 5)}"
     return pod(name, "500m", "1Gi", limits={"cpu": "2"}, labels=labels, owner=("ReplicaSet", owner))
+
+
+def replica_set(workload):
+    metadata = replica(workload * REPLICAS)["metadata"]
+    manifest = deployment(metadata["ownerReferences"][0]["name"], REPLICAS, labels=metadata["labels"])
+    manifest["spec"]["selector"]["matchLabels"] = metadata["labels"]
+    return manifest | {"kind": "ReplicaSet"}
 
 
 def usage_history():
@@ -58,6 +69,8 @@ def usage_history():
 
 
 def pods_per_second(control_plane, pods, start_scheduler, processes):
+    last = max(replica(index)["metadata"]["name"] for index in range(pods))
+
     def exists(selector):
         return bool(control_plane.list("Pod", fieldSelector=selector, limit=1))
 
@@ -69,6 +82,8 @@ def pods_per_second(control_plane, pods, start_scheduler, processes):
         wait_for(lambda: exists("spec.nodeName!="), interval=0.05)
         started, before = time.perf_counter(), cpu_seconds()
         waiting = pods - len(control_plane.list("Pod", fieldSelector="spec.nodeName!=", resourceVersion=0))
+        # Looking for unbound pods is costly, so it waits for the last one in the queue.
+        wait_for(lambda: control_plane.get("Pod", last)["spec"].get("nodeName"), timeout=600, interval=0.1)
         wait_for(lambda: not exists("spec.nodeName="), timeout=600, interval=0.2)
         rate = waiting / (time.perf_counter() - started)
         costs = [f"{name} {(spent - before[name]) / waiting * 1000:.2f}" for name, spent in cpu_seconds().items()]
@@ -76,11 +91,19 @@ def pods_per_second(control_plane, pods, start_scheduler, processes):
     return rate
 
 
+def report(name, rates, alone):
+    ratios = [rate / base for rate, base in zip(rates, alone, strict=True)]
+    ratio = statistics.median(ratios)
+    print(f"{name}: {statistics.median(rates):.0f} pods/s, {ratio:.2f} times ({min(ratios):.2f} to {max(ratios):.2f})")
+    return ratio
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--nodes", type=int, default=5000)
     parser.add_argument("--pods", type=int, default=3000)
     parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--no-spread", action="store_true", help="no ReplicaSets, so the scheduler spreads nothing")
     options = parser.parse_args()
 
     with ExitStack() as stack:
@@ -94,14 +117,19 @@ def main():
             node(node_name(index), 32, "128Gi", labels={"topology.kubernetes.io/zone": f"zone-{index % 3}"})
             for index in range(options.nodes)
         )
+        if not options.no_spread:
+            control_plane.create_all(map(replica_set, range(WORKLOADS)))
+        reply = json.dumps([{"Host": node_name(index), "Score": 0} for index in range(20)])
+        yardstick = stack.enter_context(start_module("fixed_reply", directory, reply))
+        to_yardstick = yaml.safe_load(run_loadaware("scheduler-config", "--url", f"http://{yardstick.address}").stdout)
 
         def queue_pods():
             control_plane.request("DELETE", "/api/v1/namespaces/default/pods", gracePeriodSeconds=0)
             control_plane.create_all(replica(index) for index in range(options.pods))
 
-        ratios, alone, advised = [], [], []
+        alone, advised, fixed = [], [], []
         for number in range(options.rounds):
-            print(f"round {number + 1}: alone, then with loadaware")
+            print(f"round {number + 1}: alone, with loadaware, with a fixed reply")
             queue_pods()
             alone.append(pods_per_second(control_plane, options.pods, control_plane.start_scheduler, {}))
             queue_pods()
@@ -121,12 +149,13 @@ def main():
                 # A scheduler that had given up on the extender would be fast for the wrong reason.
                 assert daemon.metric("loadaware_decisions_total") >= options.pods
                 print(f"  overruled: {daemon.metric('loadaware_placements_total', outcome='overruled'):.0f}")
-            ratios.append(advised[-1] / alone[-1])
+            queue_pods()
+            start_scheduler = partial(control_plane.start_scheduler, to_yardstick)
+            fixed.append(pods_per_second(control_plane, options.pods, start_scheduler, {"extender": yardstick}))
 
-    ratio = statistics.median(ratios)
-    print(f"median pods/s: alone {statistics.median(alone):.0f}, with loadaware {statistics.median(advised):.0f}")
-    print(f"median ratio {ratio:.2f}, from {min(ratios):.2f} to {max(ratios):.2f} (target: at least {TARGET})")
-    return ratio < TARGET
+    print(f"alone: {statistics.median(alone):.0f} pods/s")
+    report("with a fixed reply", fixed, alone)
+    return report("with loadaware", advised, alone) < TARGET
 
 
 if __name__ == "__main__":
