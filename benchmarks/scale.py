@@ -7,6 +7,7 @@ Exits with 1 if any of them grows over 12 times, or memory ever passes 600 MiB, 
 
 import sys
 import time
+from statistics import median
 
 from benchmarks.large_cluster import large_cluster
 from tests.support.waiting import wait_for
@@ -14,6 +15,12 @@ from tests.support.waiting import wait_for
 SIZES = (500, 5000)
 POLL_INTERVAL = 2
 POLLS = 10
+START_UP_ROUNDS = 5
+
+
+def start_up(nodes):
+    with large_cluster(nodes) as cluster:
+        return cluster.start_up
 
 
 def measure(nodes):
@@ -42,7 +49,6 @@ def measure(nodes):
             interval=2,
         )
         return {
-            "start-up, s": cluster.start_up,
             "CPU per poll, ms": per_poll * 1000,
             "memory, MiB": settled,
             "peak with a relist, MiB": cluster.resident_mib("VmHWM"),
@@ -50,7 +56,12 @@ def measure(nodes):
 
 
 def main():
-    small, large = map(measure, SIZES)
+    # One start is too noisy to judge, and the first also pays for cold caches.
+    rounds = [[start_up(nodes) for nodes in SIZES] for _ in range(START_UP_ROUNDS)]
+    print("start-ups, s:", ", ".join(f"{small:.1f} and {large:.1f}" for small, large in rounds), flush=True)
+    small, large = (
+        {"start-up, s": median(times)} | measure(nodes) for nodes, *times in zip(SIZES, *rounds, strict=True)
+    )
     for name in small:
         print(f"{name:26}{small[name]:8.1f}{large[name]:8.1f}{large[name] / small[name]:6.1f} times")
     return any(large[name] > 12 * small[name] for name in small) or large["peak with a relist, MiB"] > 600
