@@ -7,7 +7,8 @@ Exits with 1 if any of them grows over 12 times, or memory ever passes 600 MiB, 
 
 import sys
 import time
-from statistics import median
+
+import numpy as np
 
 from benchmarks.large_cluster import large_cluster
 from tests.support.waiting import wait_for
@@ -59,9 +60,8 @@ def main():
     # One start is too noisy to judge, and the first also pays for cold caches.
     rounds = [[start_up(nodes) for nodes in SIZES] for _ in range(START_UP_ROUNDS)]
     print("start-ups, s:", ", ".join(f"{small:.1f} and {large:.1f}" for small, large in rounds), flush=True)
-    small, large = (
-        {"start-up, s": median(times)} | measure(nodes) for nodes, *times in zip(SIZES, *rounds, strict=True)
-    )
+    small, large = map(measure, SIZES)
+    small["start-up, s"], large["start-up, s"] = np.median(rounds, axis=0)
     for name in small:
         print(f"{name:26}{small[name]:8.1f}{large[name]:8.1f}{large[name] / small[name]:6.1f} times")
     return any(large[name] > 12 * small[name] for name in small) or large["peak with a relist, MiB"] > 600
