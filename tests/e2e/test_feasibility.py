@@ -1,4 +1,4 @@
-"""Our feasible set beside the real kube-scheduler's. benchmarks/feasibility_agreement.py runs many more seeds."""
+"""Our feasible set beside the real kube-scheduler's. The `feasibility_agreement` benchmark runs many more seeds."""
 
 import pytest
 

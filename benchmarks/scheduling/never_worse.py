@@ -1,6 +1,6 @@
 """Does the real kube-scheduler keep pods' preferences as well with us as alone, on clusters far from overload?
 
-    python -m benchmarks.never_worse [SEEDS]
+    python -m benchmarks.scheduling.never_worse [SEEDS]
 
 Exits with 1 if any profile has more of any fault, in all, than the stock scheduler.
 """

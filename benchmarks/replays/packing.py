@@ -1,6 +1,6 @@
 """How few nodes `pack` mode keeps in use, and how hot they get, beside TargetLoadPacking.
 
-    LOADAWARE_TEST_DATA=FOLDER python -m benchmarks.packing [--seed 107]
+    LOADAWARE_TEST_DATA=FOLDER python -m benchmarks.replays.packing [--seed 107]
 
 FOLDER is that of `hot_minutes`.
 """
@@ -10,7 +10,7 @@ import os
 import tempfile
 from pathlib import Path
 
-from benchmarks.hot_minutes import draw_scenario
+from benchmarks.replays.hot_minutes import draw_scenario
 from loadaware.cli.client import print_table
 from loadaware.config.loader import config_from
 from loadaware.sim.replay.policies import Policy, baseline

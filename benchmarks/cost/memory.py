@@ -1,13 +1,13 @@
 """Resident memory at 5,000 nodes and 150,000 pods, with three days of history for 10,000 workloads.
 
-    python -m benchmarks.memory
+    python -m benchmarks.cost.memory
 
 Exits with 1 if it ever passes 400 MiB, a relist of pods and nodes included.
 """
 
 import sys
 
-from benchmarks.large_cluster import HOURLY_HISTORY, large_cluster
+from benchmarks.harness.large_cluster import HOURLY_HISTORY, large_cluster
 
 NODES = 5000
 TARGET = 400

@@ -1,6 +1,6 @@
 """What judging one binding costs at Kubernetes' limits, and what following the most pods costs.
 
-python -m benchmarks.observing_cost [--nodes 5000]
+python -m benchmarks.cost.observing_cost [--nodes 5000]
 """
 
 import argparse

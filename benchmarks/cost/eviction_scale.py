@@ -1,6 +1,6 @@
 """What eviction costs the event loop at Kubernetes' limits, with nothing flagged and with a full pass of hot nodes.
 
-python -m benchmarks.eviction_scale [--nodes 5000] [--pods-per-node 30]
+python -m benchmarks.cost.eviction_scale [--nodes 5000] [--pods-per-node 30]
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """What one refresh of each Grafana dashboard costs a real Prometheus.
 
-    python -m benchmarks.dashboard_cost [--nodes 5000]
+    python -m benchmarks.cost.dashboard_cost [--nodes 5000]
 
 The daemon runs on the demo's cluster. Prometheus is given three hours of its series, for two replicas scraped every
 30 s. Every query and variable is then asked as Grafana would, at a step of 15 s; the second scheduler's find no data.

@@ -1,6 +1,6 @@
 """How long the daemon takes over pods at and far past each limit, while its memory is capped.
 
-    python -m benchmarks.limits [--nodes 5000]
+    python -m benchmarks.cost.limits [--nodes 5000]
 
 Each pod goes to the extender and to `explain`, and then comes and goes on the watch. Exits with 1 if one that is past
 a limit takes a second, or if memory ends a tenth higher.
@@ -12,8 +12,8 @@ import resource
 import sys
 import time
 
-from benchmarks.large_cluster import CANDIDATES, large_cluster
-from benchmarks.manifests import node_name
+from benchmarks.harness.large_cluster import CANDIDATES, large_cluster
+from benchmarks.harness.manifests import node_name
 from tests.support import extremes
 from tests.support.waiting import wait_for
 

@@ -13,7 +13,7 @@ import psutil
 import requests
 import yaml
 
-from benchmarks.manifests import pod_json
+from benchmarks.harness.manifests import pod_json
 from tests.support.daemon import LOADAWARE, Server
 from tests.support.process import Process, answers, free_port
 from tests.support.waiting import wait_for
@@ -26,7 +26,7 @@ HOURLY_HISTORY = {"history": {"interval": "1h"}}
 def start_module(module, directory, *arguments):
     """Runs a benchmark's server, whose `main` takes a port first."""
     port = free_port()
-    command = [sys.executable, "-c", f"from benchmarks.{module} import main; main()", port, *arguments]
+    command = [sys.executable, "-c", f"from benchmarks.harness.{module} import main; main()", port, *arguments]
     process = Process(module, command, directory, ready=lambda: answers(f"http://127.0.0.1:{port}/ready"))
     process.address = f"127.0.0.1:{port}"
     return process

@@ -1,6 +1,6 @@
 """The round trip for one pod with 500 candidates, beside a fixed reply, and while the daemon does everything else.
 
-    python -m benchmarks.extender_latency [--nodes 5000] [--rounds 7] [--no-busy]
+    python -m benchmarks.scheduling.extender_latency [--nodes 5000] [--rounds 7] [--no-busy]
 
 Exits with 1 if the median is over 3 times the fixed reply's, or the busy p99 over 5 times the quiet median.
 """
@@ -14,8 +14,8 @@ import time
 import numpy as np
 import psutil
 
-from benchmarks.large_cluster import HOURLY_HISTORY, Client, large_cluster, prioritize_request, start_module
-from benchmarks.manifests import node_name
+from benchmarks.harness.large_cluster import HOURLY_HISTORY, Client, large_cluster, prioritize_request, start_module
+from benchmarks.harness.manifests import node_name
 from tests.support.process import Process
 from tests.support.waiting import wait_for
 

@@ -1,6 +1,6 @@
 """Pods a second of the real kube-scheduler: alone, with a fixed reply and with loadaware, then with a sample of 2%.
 
-    python -m benchmarks.scheduler_throughput [--nodes 5000] [--pods 1000] [--minutes 5.5] [--no-spread]
+    python -m benchmarks.scheduling.scheduler_throughput [--nodes 5000] [--pods 1000] [--minutes 5.5] [--no-spread]
 
 Real etcd, API server and Prometheus; the API rate limit is lifted. The daemon has its default profile and a day of
 history for each workload, and runs only for its own turns. An extender with a fixed reply shows what the protocol alone
@@ -20,8 +20,8 @@ from pathlib import Path
 import psutil
 import yaml
 
-from benchmarks.large_cluster import start_module
-from benchmarks.manifests import letters, node_name
+from benchmarks.harness.large_cluster import start_module
+from benchmarks.harness.manifests import letters, node_name
 from tests.support.control_plane import STOCK_SCHEDULER, ControlPlane
 from tests.support.daemon import Daemon, run_loadaware
 from tests.support.objects import deployment, node, pod

@@ -1,6 +1,6 @@
 """How many fewer nodes `savings` needs than the stock scheduler does with KRR's or VPA's requests.
 
-    LOADAWARE_TEST_DATA=FOLDER python -m benchmarks.savings [--seeds 101 102 103] [--no-spread] [--growth]
+    LOADAWARE_TEST_DATA=FOLDER python -m benchmarks.replays.savings [--seeds 101 102 103] [--no-spread] [--growth]
 
 The first seed goes through the whole command, which is timed. Every placement is scored by the data's own judge.
 """
@@ -19,7 +19,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.hot_minutes import draw_scenario
+from benchmarks.replays.hot_minutes import draw_scenario
 from loadaware.config.loader import config_from
 from loadaware.sim.replay.figures import HOT
 from loadaware.sim.replay.policies import STOCK, Policy, baseline

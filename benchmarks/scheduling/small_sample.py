@@ -1,7 +1,7 @@
 """What it costs when the scheduler offers only 100 nodes: preferences for rare nodes, and hot minutes.
 
-    python -m benchmarks.small_sample preferences
-    LOADAWARE_TEST_DATA=FOLDER python -m benchmarks.small_sample hot-minutes [--seeds 101 102 ...]
+    python -m benchmarks.scheduling.small_sample preferences
+    LOADAWARE_TEST_DATA=FOLDER python -m benchmarks.scheduling.small_sample hot-minutes [--seeds 101 102 ...]
 
 FOLDER is that of `hot_minutes`; without it, that part is left out. Exits with 1 if the real scheduler meets a
 preference more or less often than the arithmetic says.
@@ -19,7 +19,7 @@ from pathlib import Path
 import numpy as np
 import yaml
 
-from benchmarks.hot_minutes import HOT, SATURATED, UNPLACED, draw_scenario
+from benchmarks.replays.hot_minutes import HOT, SATURATED, UNPLACED, draw_scenario
 from loadaware.config.loader import config_from
 from loadaware.core.scoring.sampling import search_size
 from loadaware.core.scoring.stock import HOSTNAME

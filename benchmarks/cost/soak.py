@@ -1,6 +1,6 @@
 """A long run in which pods and nodes keep being replaced, after which all of them are deleted.
 
-    python -m benchmarks.soak [--minutes 66] [--nodes 1000] [--pods-per-second 40]
+    python -m benchmarks.cost.soak [--minutes 66] [--nodes 1000] [--pods-per-second 40]
 
 Each new pod goes through the extender, and a node is replaced every 5 seconds. Exits with 1 if memory varies by 2%
 in the last third of the run, or if any pod, hold, task or series of a node is left. Holds take 25 minutes to build up.
@@ -12,8 +12,8 @@ import sys
 import time
 from collections import deque
 
-from benchmarks.large_cluster import Client, large_cluster, prioritize_request
-from benchmarks.manifests import PODS_PER_NODE, PODS_PER_WORKLOAD, node_name
+from benchmarks.harness.large_cluster import Client, large_cluster, prioritize_request
+from benchmarks.harness.manifests import PODS_PER_NODE, PODS_PER_WORKLOAD, node_name
 from tests.support.waiting import wait_for
 
 SECONDS_PER_NODE = 5

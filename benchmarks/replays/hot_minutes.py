@@ -1,6 +1,6 @@
 """Hot and saturated node-minutes against every peer, over several draws, with host and zone spread on for all.
 
-    LOADAWARE_TEST_DATA=FOLDER python -m benchmarks.hot_minutes [--seeds 101 102 ...] [--results FILE]
+    LOADAWARE_TEST_DATA=FOLDER python -m benchmarks.replays.hot_minutes [--seeds 101 102 ...] [--results FILE]
 
 FOLDER holds traces/NAME.npz, scenarios/make.py, which draws a scenario, and scenarios/judge.py, which scores it.
 Exits with 1 if a target is missed.

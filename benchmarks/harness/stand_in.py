@@ -15,7 +15,7 @@ from functools import lru_cache
 import uvloop
 from aiohttp import web
 
-from benchmarks.manifests import (
+from benchmarks.harness.manifests import (
     PODS_PER_NODE,
     PODS_PER_WORKLOAD,
     namespace_of,

@@ -1,6 +1,6 @@
 """How long history takes to read a day of 10,000 pods from a real Prometheus, and the memory that Prometheus needs.
 
-    python -m benchmarks.history_backfill [--pods 10000] [--scrape 60] [--data FOLDER]
+    python -m benchmarks.cost.history_backfill [--pods 10000] [--scrape 60] [--data FOLDER]
 
 Deployments have five replicas and are rolled out once; every third has a sidecar. Each pod has cAdvisor's series for
 its containers and its own cgroup. There is no kube-state-metrics. With --data the samples are kept for the next run.

@@ -1,6 +1,6 @@
 """What eviction saves and how many pods it moves, against no eviction and against the best peer with a descheduler.
 
-    LOADAWARE_TEST_DATA=FOLDER python -m benchmarks.replay_eviction [--seeds 101 102 ...] [--results FILE]
+    LOADAWARE_TEST_DATA=FOLDER python -m benchmarks.replays.replay_eviction [--seeds 101 102 ...] [--results FILE]
 
 FOLDER holds traces/NAME.npz, and scenarios/make.py, which draws a scenario. Exits with 1 if a target is missed.
 """
@@ -15,7 +15,7 @@ from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
-from benchmarks.hot_minutes import HOT, UNPLACED, draw_scenario, span
+from benchmarks.replays.hot_minutes import HOT, UNPLACED, draw_scenario, span
 from loadaware.cli.client import print_table
 from loadaware.config.loader import load_config
 from loadaware.sim.replay.policies import WITH_DESCHEDULER, WITH_EVICTION, YOURS, Policy, baseline, with_descheduler
@@ -27,7 +27,7 @@ class Target(NamedTuple):
     # In percent: the change in hot minutes, and the pods moved a day.
     change: float
     moved: float
-    # The best peer in `benchmarks.hot_minutes`. With a descheduler, it must have twice our hot minutes.
+    # The best peer in `benchmarks.replays.hot_minutes`. With a descheduler, it must have twice our hot minutes.
     peer: str | None
 
 

@@ -1,6 +1,6 @@
 """CPU per poll, memory over many polls, event-loop stalls and /watcher's latency, at two cluster sizes.
 
-    python -m benchmarks.watcher_scale [--polls 1000] [--nodes 500 5000]
+    python -m benchmarks.cost.watcher_scale [--polls 1000] [--nodes 500 5000]
 
 The real Prometheus provider reads over HTTP from a stand-in in another process, whose clock moves 15 s with each poll.
 One node is replaced at every poll. Exits with 1 if CPU grows over 1.2 times as fast as the nodes, or memory by 5%.

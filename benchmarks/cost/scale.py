@@ -1,6 +1,6 @@
 """Start-up time, CPU per poll and memory, from 500 nodes and 15,000 pods to ten times that.
 
-    python -m benchmarks.scale
+    python -m benchmarks.cost.scale
 
 Exits with 1 if any of them grows over 12 times, or memory ever passes 600 MiB, a relist of pods and nodes included.
 """
@@ -10,7 +10,7 @@ import time
 
 import numpy as np
 
-from benchmarks.large_cluster import large_cluster
+from benchmarks.harness.large_cluster import large_cluster
 
 SIZES = (500, 5000)
 POLL_INTERVAL = 2
