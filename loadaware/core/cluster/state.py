@@ -15,6 +15,7 @@ import numpy as np
 from loadaware.base.arrays import IntArray
 from loadaware.core.cluster.amounts import AmountTable
 from loadaware.core.cluster.holds import Estimate, Holds
+from loadaware.core.cluster.hot import Thresholds
 from loadaware.core.cluster.index import PodIndex
 from loadaware.core.cluster.load import Load
 from loadaware.core.cluster.records import Node, Pod
@@ -58,6 +59,7 @@ class Cluster:
         self.rows = Rows()
         self.load = Load(self.rows, stale_after)
         self.holds = Holds(self.rows, self.load)
+        self.thresholds = Thresholds(self.rows)
         self.nodes: dict[str, Node] = {}
         # Counts changes to `nodes`, so that readers can tell when what they derived is out of date.
         self.node_version = 0

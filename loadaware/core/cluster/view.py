@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from loadaware.base.arrays import BoolArray, FloatArray, IntArray, share
 from loadaware.core.cluster.holds import BEYOND_REQUEST, Estimate
+from loadaware.core.cluster.hot import above
 from loadaware.core.cluster.load import LATEST, RESOURCES, SPANS
 from loadaware.core.cluster.records import Node, Pod
 from loadaware.core.cluster.rows import Column
@@ -103,6 +104,19 @@ class Nodes:
     def measured(self, signal: str, window: int = LATEST) -> FloatArray:
         """As `reported`, but NaN unless fresh."""
         return np.where(self.fresh(signal), self.reported(signal, window), np.nan)
+
+    def utilization(self, resource: str, window: int = LATEST) -> FloatArray:
+        """Measured use as a share of allocatable, as `kubectl top` shows it. NaN unless fresh."""
+        in_use = self.measured(resource, window) * self.capacity(resource)
+        return share(in_use, self.allocatable(resource), otherwise=np.nan)
+
+    def threshold(self, resource: str) -> FloatArray:
+        """The share of allocatable above which the node is hot."""
+        return self.take(self.cluster.thresholds.columns[resource])
+
+    def hot(self) -> BoolArray:
+        """Whether the newest sample of CPU or of memory is above the node's threshold."""
+        return np.logical_or(*(above(self.utilization(resource), self.threshold(resource)) for resource in RESOURCES))
 
     def deviation(self, resource: str, window: int) -> FloatArray:
         """The window's standard deviation as a share of capacity; 0 unless fresh."""
