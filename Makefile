@@ -7,7 +7,7 @@ COMPILE := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-
 # The tests start the daemon many times, and it must not be compiled anew each time.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help demo test test-node unit lint lock bench dashboards
+.PHONY: help demo test test-slow test-node unit lint lock bench dashboards
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile
@@ -15,9 +15,12 @@ help: ## List the targets
 demo: $(VENV)/.runtime ## Run the daemon on a simulated cluster
 	$(BIN)/loadaware demo $(ARGS)
 
-test: lint ## Run every check and test; fetches etcd, Kubernetes, Prometheus and Helm on first use
+test: lint ## Run the checks and tests; fetches etcd, Kubernetes, Prometheus and Helm on first use
 	$(BIN)/python -m tests.support.programs
-	$(BIN)/pytest -q -rsfE --numprocesses $(WORKERS) --dist loadfile --durations 10 $(ARGS)
+	$(BIN)/pytest -q -rsfE -m 'not slow' --numprocesses $(WORKERS) --dist loadfile --durations 10 $(ARGS)
+
+test-slow: $(VENV)/.dev ## Run the tests that take minutes each
+	$(BIN)/pytest -q -rsfE -m slow $(ARGS)
 
 test-node: $(VENV)/.dev ## Build the image, and run the chart on real kubelets in QEMU; needs root on Debian
 	apt-get install -qq --no-install-recommends buildah busybox-static debootstrap e2fsprogs kmod qemu-system-x86
