@@ -1,0 +1,18 @@
+"""Placeholders: the idle pods, one to a node, with which the daemon keeps an autoscaler from removing nodes.
+
+They take a pod slot on their node and nothing else, so whatever looks at workloads leaves them out.
+"""
+
+from typing import Final
+
+from loadaware.core.cluster.records import Pod
+
+# Its value names the pool.
+PLACEHOLDER_LABEL: Final = "loadaware.io/placeholder"
+# Begins the name of each pool's Deployment, and so of its pods: all that a metrics source knows of a pod is its name.
+PLACEHOLDER_PREFIX: Final = "loadaware-floor-"
+
+
+def is_placeholder(pod: Pod) -> bool:
+    """Anyone can set the label. A pod that requests something is a workload whatever it calls itself."""
+    return PLACEHOLDER_LABEL in pod.labels and not any(pod.demand.requests.values())
