@@ -8,6 +8,8 @@ larger: on a small managed node, 86% of the memory capacity is more than all tha
 
 from typing import Final
 
+import numpy as np
+
 from loadaware.base.arrays import BoolArray, FloatArray
 from loadaware.core.cluster.rows import Rows
 from watcher.snapshot import CPU, MEMORY
@@ -30,3 +32,12 @@ class Thresholds:
 
     def __init__(self, rows: Rows) -> None:
         self.columns = {resource: rows.column(fill=threshold) for resource, threshold in DEFAULT_THRESHOLDS.items()}
+        self._rows = rows
+
+    def set(self, resource: str, by_row: FloatArray) -> None:
+        """NaN stands for the default."""
+        column = self.columns[resource]
+        before, column.values = column.values, np.nan_to_num(by_row, nan=column.fill)
+        # Scores that were kept for these nodes are now out of date.
+        for row in np.flatnonzero(before != column.values).tolist():
+            self._rows.touch(row)

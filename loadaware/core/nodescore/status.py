@@ -7,9 +7,11 @@ from typing import Final
 
 import numpy as np
 
-from loadaware.base.arrays import FloatArray, round_half_up
+from loadaware.base.arrays import FloatArray, round_half_up, share
 from loadaware.base.changes import Changes
 from loadaware.core.cluster import wire
+from loadaware.core.cluster.hot import HYSTERESIS, above
+from loadaware.core.cluster.load import RESOURCES
 from loadaware.core.cluster.matching import parse_selector, selects
 from loadaware.core.cluster.mirror import Mirror
 from loadaware.core.cluster.records import pod_record
@@ -27,13 +29,9 @@ from loadaware.core.scoring.placer import Placer
 from loadaware.core.scoring.profile import Profile
 from watcher.snapshot import CPU, MEMORY
 
-# A flagged node stays flagged until its use is this far below the threshold.
-HYSTERESIS: Final = 0.05
 _FREE_SHARE_WINDOW: Final = 300
 # How far a live daemon's `updateTime` may trail its samples.
 _WRITE_LAG: Final = 60
-# Samples are stored with about seven digits, so one that equals a threshold may read as just above it.
-_ROUNDING: Final = 1e-6
 
 
 @dataclass(frozen=True)
@@ -48,7 +46,7 @@ class Pool:
     # By resource, for those in the spec: the threshold, and the current use of the nodes that need relief.
     thresholds: dict[str, float]
     flagged: dict[str, dict[str, float]]
-    # Why the object's annotations cannot be followed. It then covers no node.
+    # What is wrong with its annotations. With a bad selector it covers no node; with a bad profile it has no status.
     problem: str = ""
 
     @property
@@ -57,6 +55,8 @@ class Pool:
 
 
 class Pools:
+    """Turns the NodeScore objects into pools, and gives the cluster its thresholds."""
+
     def __init__(self, placer: Placer, objects: Mirror[NodeScoreObject]) -> None:
         self.objects = objects
         # By object name, as of the last `refresh`.
@@ -68,6 +68,8 @@ class Pools:
         everything = Nodes.all(self._placer.cluster)
         pools = [self._pool(source, everything, evict_after) for source in self.objects.items.values()]
         self.current = {pool.name: pool for pool in pools}
+        for resource in RESOURCES:
+            everything.cluster.thresholds.set(resource, _thresholds_by_row(everything.cluster, pools, resource))
         self.refreshes.announce()
 
     def _pool(self, source: NodeScoreObject, everything: Nodes, evict_after: float) -> Pool:
@@ -82,8 +84,7 @@ class Pools:
         else:
             if profile is None:
                 problem = f"{PROFILE}: there is no profile named {profile_name!r}"
-            else:
-                selected = everything.derive(("pool", text), lambda node: selects(selector, node.labels)) > 0
+            selected = everything.derive(("pool", text), lambda node: selects(selector, node.labels)) > 0
 
         nodes = everything.subset(selected)
         thresholds = {resource: spec.evict_threshold for resource, spec in _resource_specs(source) if spec}
@@ -103,12 +104,22 @@ class Pools:
         before = stored.cpu if resource == CPU else stored.mem
         if previous and previous.source.metadata.uid == source.metadata.uid:
             before = previous.flagged.get(resource, {})
-        warm = nodes.subset(nodes.fresh() & (nodes.measured(resource) > threshold - HYSTERESIS + _ROUNDING))
+        warm = nodes.subset(above(nodes.utilization(resource), threshold - HYSTERESIS))
         if not len(warm):
             return {}
         was_flagged = np.isin(warm.rows, nodes.cluster.rows.find(list(before)))
-        hot = warm.subset(was_flagged | (_lowest(warm, resource, evict_after) > threshold + _ROUNDING))
-        return dict(zip(hot.names(), hot.measured(resource).round(4).tolist(), strict=True))
+        hot = warm.subset(was_flagged | above(_lowest(warm, resource, evict_after), threshold))
+        return dict(zip(hot.names(), hot.utilization(resource).round(4).tolist(), strict=True))
+
+
+def _thresholds_by_row(cluster: Cluster, pools: Iterable[Pool], resource: str) -> FloatArray:
+    """A pool's threshold beats that of an object with no selector. Among equals the highest holds. NaN without any."""
+    of_pools, of_all_nodes = (cluster.rows.column(fill=np.nan).values for _ in range(2))
+    for pool in pools:
+        if resource in pool.thresholds:
+            highest, rows = of_pools if pool.has_selector else of_all_nodes, cluster.rows.find(pool.names)
+            highest[rows] = np.fmax(highest[rows], pool.thresholds[resource])
+    return np.where(np.isnan(of_pools), of_all_nodes, of_pools)
 
 
 def status_of(pool: Pool, cluster: Cluster, reference_requests: wire.Quantities) -> NodeScoreStatus:
@@ -119,7 +130,10 @@ def status_of(pool: Pool, cluster: Cluster, reference_requests: wire.Quantities)
     names = nodes.names()
 
     weights = {resource: spec.weight if spec else 1 for resource, spec in _resource_specs(pool.source)}
-    free = sum(weight * (1 - nodes.measured(resource, _FREE_SHARE_WINDOW)) for resource, weight in weights.items())
+    # Use can pass allocatable, and a node that reports no size has no share: neither has anything free.
+    free = sum(
+        weight * np.fmax(1 - nodes.utilization(resource, _FREE_SHARE_WINDOW), 0) for resource, weight in weights.items()
+    )
 
     container = wire.Container(resources=wire.Resources(reference_requests, reference_requests))
     reference = pod_record(wire.PodObject(wire.Metadata(name="reference-pod"), wire.PodSpec([container])))
@@ -142,9 +156,10 @@ def _by_name(names: list[str], scores: FloatArray | float) -> dict[str, int]:
 
 
 def _lowest(nodes: Nodes, resource: str, seconds: float) -> FloatArray:
-    """Each fresh node's lowest sample in the last `seconds`; NaN unless that whole time is known."""
+    """Each fresh node's lowest sample in the last `seconds`, as a share of allocatable; NaN unless that whole time is known."""
     load = nodes.cluster.load
     stats = load.snapshot.signals.get(resource)
     if stats is None or stats.samples is None:
         return np.full(len(nodes), np.nan)
-    return stats.samples.lowest(seconds, nodes.take(load.position))
+    lowest = stats.samples.lowest(seconds, nodes.take(load.position))
+    return share(lowest * nodes.capacity(resource), nodes.allocatable(resource), otherwise=np.nan)

@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 
 from loadaware.core.cluster.mirror import Mirror
+from loadaware.core.cluster.view import Nodes
+from tests.support import objects
 from loadaware.core.nodescore.objects import NodeScoreObject, NodeScoreStatus
 from loadaware.core.nodescore.status import Pools, status_of
 from loadaware.daemon.nodescore_writer import _is_due
@@ -79,6 +81,53 @@ def test_a_pool_is_scored_by_the_profile_that_it_names():
     assert status(world, node_score(annotations={"loadaware.io/profile": "pack"}))[0].scheduler_node_score == {"a": 70}
     found, pool = status(world, node_score(annotations={"loadaware.io/profile": "pak"}))
     assert (found, pool.problem) == (NodeScoreStatus(), "loadaware.io/profile: there is no profile named 'pak'")
+
+
+@pytest.mark.parametrize(
+    ("everyone", "pools", "expected"),
+    [
+        (None, [], (0.8, 0.8)),
+        (0.7, [0.9], (0.9, 0.7)),
+        (0.9, [0.7], (0.7, 0.9)),
+        (0.9, [0.6, 0.7], (0.7, 0.9)),
+        (0.7, [None], (0.7, 0.7)),
+        (0.7, [None, 0.6], (0.6, 0.7)),
+        (None, [0.6], (0.6, 0.8)),
+    ],
+)
+def test_each_node_gets_the_threshold_of_its_pools_or_else_of_the_default(everyone, pools, expected):
+    def manifest(name, threshold, annotations=None):
+        spec = {"cpu": {"weight": 1, "evictThreshold": threshold}} if threshold else {}
+        return msgspec.convert(node_score(name, annotations=annotations, **spec), NodeScoreObject)
+
+    world = World()
+    world.add_node("in", labels={"pool": "batch"})
+    world.add_node("out")
+    found = Pools(world.placer, Mirror(NodeScoreObject))
+    found.objects.set(manifest("default", everyone))
+    found.objects.set(manifest("typo", 0.5, {"loadaware.io/node-selector": "pool in batch"}))
+    for n, threshold in enumerate(pools):
+        found.objects.set(manifest(f"p{n}", threshold, {"loadaware.io/node-selector": "pool=batch"}))
+    nodes, changes = Nodes.all(world.cluster), world.cluster.rows.changes
+    found.refresh(300)
+    assert (tuple(nodes.threshold("cpu")), tuple(nodes.threshold("memory"))) == (expected, (0.85, 0.85))
+    # Only such a change makes the scorer forget what it has kept for a node.
+    assert list(nodes.take(world.cluster.rows.changed_at) > changes) == [threshold != 0.8 for threshold in expected]
+
+
+def test_memory_that_is_past_allocatable_is_flagged_and_has_nothing_free():
+    world = World()
+    manifest = objects.node("small", memory="100Gi")
+    manifest["status"]["allocatable"] = manifest["status"]["capacity"] | {"memory": "83Gi"}
+    world.set_node(manifest)
+    world.measure("small", cpu=0.5, memory=0.855)
+    snapshot = world.cluster.load.snapshot
+    memory = replace(snapshot.signals["memory"], samples=Lowest([0.8]))
+    world.cluster.set_load(replace(snapshot, signals=snapshot.signals | {"memory": memory}))
+
+    found, _ = status(world, node_score(mem={"weight": 1, "evictThreshold": 0.9}))
+
+    assert (found.node_need_evict.mem, found.resource_node_score) == ({"small": 1.0301}, {"small": 25})
 
 
 @pytest.mark.parametrize(("score", "later", "due"), [(50, 0, False), (50, 29, False), (50, 30, True), (51, 0, True)])
