@@ -156,7 +156,7 @@ def _by_name(names: list[str], scores: FloatArray | float) -> dict[str, int]:
 
 
 def _lowest(nodes: Nodes, resource: str, seconds: float) -> FloatArray:
-    """Each fresh node's lowest sample in the last `seconds`, as a share of allocatable; NaN unless that whole time is known."""
+    """The lowest share of allocatable in the last `seconds`; NaN unless that whole time is known."""
     load = nodes.cluster.load
     stats = load.snapshot.signals.get(resource)
     if stats is None or stats.samples is None:

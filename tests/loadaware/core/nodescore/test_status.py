@@ -7,10 +7,10 @@ import pytest
 
 from loadaware.core.cluster.mirror import Mirror
 from loadaware.core.cluster.view import Nodes
-from tests.support import objects
 from loadaware.core.nodescore.objects import NodeScoreObject, NodeScoreStatus
 from loadaware.core.nodescore.status import Pools, status_of
 from loadaware.daemon.nodescore_writer import _is_due
+from tests.support import objects
 from tests.support.objects import node_score, timestamp
 from tests.support.world import START, World, only
 
