@@ -67,7 +67,6 @@ class Watcher:
         self._throttled: dict[str, tuple[float, SourceError]] = {}
         self._findings: list[Finding] = []
         self._deeper_findings: list[Finding] = []
-        self._logged: dict[tuple[str, str, str], Finding] = {}
 
     def subscribe(self, callback: Callable[[Snapshot], None]) -> None:
         """Call back after every poll, whether or not it succeeded."""
@@ -277,23 +276,15 @@ class Watcher:
         if len(errors) < len(feeds):
             findings.append(clock_finding(self._source_clock.offset + self._source_clock.stepped))
         for signal, feed in feeds.items():
-            findings += signal_findings(feed, self.snapshot, self.stale_after)
+            findings += [
+                replace(found, subject=signal) for found in signal_findings(feed, self.snapshot, self.stale_after)
+            ]
             telemetry.unmatched_nodes.labels(signal).set(int(np.isnan(self.snapshot.signals[signal].latest).sum()))
             if feed.outcome:
                 telemetry.unmatched_series.labels(signal).set(len(feed.outcome.unmatched) + len(feed.outcome.ambiguous))
         self._findings = findings + self._deeper_findings
-
-        # Counts and ages in a message change all the time, so a fault is known by its check, signal and fix.
-        failing = {(f.check, f.message.partition(":")[0][:16], f.fix): f for f in self._findings if not f.ok}
-        for key, finding in failing.items():
-            if key not in self._logged:
-                log.warning("%s. %s", finding.message, finding.fix, extra={"check": finding.check})
-        for key, finding in self._logged.items():
-            if key not in failing:
-                log.info("no longer so: %s", finding.message, extra={"check": finding.check})
-        self._logged = failing
         for check in CHECKS:
-            telemetry.failing.labels(check).set(any(key[0] == check for key in failing))
+            telemetry.failing.labels(check).set(any(found.check == check and not found.ok for found in self._findings))
 
 
 def _may_pass(answer: Answer | SourceError) -> bool:

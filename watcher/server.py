@@ -10,8 +10,10 @@ from aiohttp import web
 from prometheus_client import CollectorRegistry, ProcessCollector
 from prometheus_client.aiohttp import make_aiohttp_handler
 
+from loadaware.base.findings import Finding
 from loadaware.base.kube.client import KubeApi
 from loadaware.base.kube.errors import KubeError
+from loadaware.base.problems import Problems
 from loadaware.base.serving import listening
 from watcher.api import routes
 from watcher.join import NodeIdentity
@@ -50,8 +52,10 @@ async def serve_watcher(
         port = await stack.enter_async_context(listening(_application(watcher), *listen, trusted_prefix=None))
         log.info("serving metrics from %s on http://%s:%d/watcher", settings.type, listen[0], port)
         async with asyncio.TaskGroup() as tasks:
+            node_faults: list[Finding] = []
             if kube and join_nodes:
-                tasks.create_task(_follow_nodes(kube, watcher, poll_interval), name="nodes")
+                tasks.create_task(_follow_nodes(kube, watcher, poll_interval, node_faults), name="nodes")
+            tasks.create_task(Problems(lambda: [*watcher.findings(), *node_faults]).run(), name="problems")
             tasks.create_task(watcher.run(), name="watcher")
 
 
@@ -74,16 +78,14 @@ def _application(watcher: Watcher) -> web.Application:
     return app
 
 
-async def _follow_nodes(kube: KubeApi, watcher: Watcher, poll_interval: float) -> None:
+async def _follow_nodes(kube: KubeApi, watcher: Watcher, poll_interval: float, faults: list[Finding]) -> None:
     """List the nodes for every poll, so that a new one is not kept waiting; less often where the list is long."""
     nodes: list[NodeIdentity] = []
-    failing = False
     while True:
         try:
-            nodes, failing = await list_nodes(kube), False
+            nodes = await list_nodes(kube)
             watcher.set_nodes(nodes)
+            faults.clear()
         except KubeError as error:
-            if not failing:
-                log.warning("cannot list nodes, so the join is out of date: %s", error)
-            failing = True
+            faults[:] = [Finding("watch", False, f"cannot list nodes, so the join is out of date: {error}")]
         await asyncio.sleep(max(poll_interval, min(len(nodes) * _SECONDS_PER_NODE, _LONGEST_PAUSE)))

@@ -15,6 +15,13 @@ class Finding:
     ok: bool
     message: str
     fix: str = ""
+    # Tells apart the faults that one check can have at once, such as "cpu" and "memory" for `query`.
+    subject: str = ""
+
+    @property
+    def is_note(self) -> bool:
+        """Nothing is wrong, but there is something to do."""
+        return self.ok and bool(self.fix)
 
 
 def listing(names: Sequence[str]) -> str:

@@ -19,6 +19,7 @@ class Job:
         return ()
 
     def findings(self) -> Iterable[Finding]:
+        """How things stand now. It is asked often, so it must be cheap. `Problems` logs the faults; a job does not."""
         return ()
 
     async def run(self) -> None:

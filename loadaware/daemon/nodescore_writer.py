@@ -1,7 +1,6 @@
 """Writes each NodeScore's status: on change, at a capped rate, with a heartbeat."""
 
 import asyncio
-import logging
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import Final
@@ -28,8 +27,6 @@ from loadaware.daemon.job import Job
 from loadaware.daemon.live_config import LiveConfig
 from loadaware.daemon.watching.sync import ClusterSync
 from loadaware.daemon.watching.watches import Watches
-
-log = logging.getLogger(__name__)
 
 _DEFAULT_RESOURCE: Final = {"weight": 1, "evictThreshold": DEFAULT_THRESHOLD}
 _DEFAULT: Final = {
@@ -102,12 +99,11 @@ class NodeScoreWriter(Job):
         for name, pool in list(self._pools.current.items()):
             problem = await self._write(pool)
             if pool.problem:
-                problem = Finding("nodescore", False, f"NodeScore {name}: {pool.problem}", "Correct the annotation")
+                problem = Finding(
+                    "nodescore", False, f"NodeScore {name}: {pool.problem}", "Correct the annotation", name
+                )
             if problem:
                 problems[name] = problem
-        for name, problem in problems.items():
-            if name not in self._problems or self._problems[name].fix != problem.fix:
-                log.warning("%s. %s", problem.message, problem.fix)
         self._problems = problems
         if self._leadership.holds_lease and self._pools.current and not problems:
             self._in_step.set(self._cluster.clock())
@@ -163,7 +159,7 @@ class NodeScoreWriter(Job):
             fix = "Grant create on nodescores and update on nodescores/status to the daemon's service account"
         else:
             fix = f"Check that the API server can be reached and that the namespace {self._namespace} exists"
-        return Finding("nodescore", False, f"cannot write the NodeScore {name}: {error}", fix)
+        return Finding("nodescore", False, f"cannot write the NodeScore {name}: {error}", fix, name)
 
 
 def _is_too_large(error: KubeError) -> bool:

@@ -105,7 +105,6 @@ class Reloader(Job):
             self._placer.set_profiles(config.profiles)
         except ConfigError as error:
             self._problem = f"the configuration was not reloaded, and the old one stays in force: {error}"
-            log.error("%s", self._problem.replace("\n", "; "))
             return
         self._live.replace(config)
         self._problem = ""

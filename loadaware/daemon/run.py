@@ -47,6 +47,7 @@ async def run_daemon(daemon: Daemon) -> None:
         async with asyncio.TaskGroup() as outer:
             outer.create_task(_for_ever("leadership", daemon.leadership.run), name="leadership")
             async with asyncio.TaskGroup() as work:
+                work.create_task(daemon.problems.run(), name="problems")
                 for job in jobs:
                     if type(job).run is not Job.run:
                         work.create_task(_for_ever(type(job).__name__, job.run), name=type(job).__name__)

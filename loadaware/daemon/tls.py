@@ -56,7 +56,7 @@ class ServedCertificate:
             start, end = self._certificate.not_valid_before_utc, self._certificate.not_valid_after_utc
             ok = time.time() < (end - (end - start) * _OVERDUE).timestamp()
             message = f"the {self._listener}'s certificate ends on {end:%Y-%m-%d at %H:%M} UTC"
-            yield Finding("certificate", ok, message, "" if ok else "Renew it. No restart is needed.")
+            yield Finding("certificate", ok, message, "" if ok else "Renew it. No restart is needed.", self._listener)
 
     def _before_handshake(self, connection: ssl.SSLObject | ssl.SSLSocket, _name: str | None, _context: object) -> None:
         connection.context = self._loaded
@@ -89,7 +89,7 @@ class ExtenderCertificate(ServedCertificate, Job):
         yield from super().findings()
         if self._problem:
             fix = "The old certificate is still served. Give PEM files: a certificate, its key, and the clients' CA."
-            yield Finding("certificate", False, self._problem, fix)
+            yield Finding("certificate", False, self._problem, fix, "extender.tls")
 
     def _before_handshake(self, connection: ssl.SSLObject | ssl.SSLSocket, name: str | None, context: object) -> None:
         self._refresh()

@@ -4,7 +4,6 @@ The scheduler parks such a pod for up to five minutes, and falling load is no ev
 Which pods wait is known only in memory, so after a restart or a reload all that we may have refused are tried again.
 """
 
-import logging
 from collections.abc import Iterable
 from functools import partial
 from typing import Final
@@ -26,8 +25,6 @@ from loadaware.daemon.job import Job
 from loadaware.daemon.live_config import LiveConfig
 from loadaware.daemon.watching.sync import ClusterSync
 from loadaware.plugins.policies.preemption_retry import preemption_was_vetoed, retry_preemption
-
-log = logging.getLogger(__name__)
 
 WAKE_ANNOTATION: Final = "loadaware.io/woken-at"
 _MOST_PARKED: Final = 5000
@@ -52,7 +49,7 @@ class Waker(Job):
 
     def findings(self) -> Iterable[Finding]:
         if self._failure and self._cluster.clock() - self._failure[0] < _REPORT_SECONDS:
-            yield Finding("scheduler", False, self._failure[1], _FIX)
+            yield Finding("scheduler", False, self._failure[1], _FIX, "wake")
 
     def wake(self, pod: Pod) -> None:
         self._due[pod.uid] = pod
@@ -118,8 +115,6 @@ class Waker(Job):
             if error.status not in (404, 409, 422):
                 self._failed.inc()
                 message = f"cannot wake the pod {pod.key}, so it may wait up to 5 minutes: {error}"
-                if not self._failure:
-                    log.warning("%s", message)
                 self._failure = (self._cluster.clock(), message)
         else:
             self._failure = None

@@ -7,6 +7,7 @@ from prometheus_client import CollectorRegistry
 from loadaware.base.findings import Finding
 from loadaware.base.kube.client import KubeApi
 from loadaware.base.kube.lease import Leadership
+from loadaware.base.problems import Problems
 from loadaware.config.loader import Config
 from loadaware.config.placer import allow_for_other_pods, build_placer
 from loadaware.core.cluster.mirror import Mirror
@@ -50,6 +51,7 @@ class Daemon:
         settings = config.settings
         namespace = settings.namespace or kube.namespace
         self.live = live = LiveConfig(config)
+        self.problems = problems = Problems(self._findings)
         self.registry = registry = CollectorRegistry()
         self.placer = placer = build_placer(config, time.time)
         self.cluster = cluster = placer.cluster
@@ -75,7 +77,7 @@ class Daemon:
         self.eviction = EvictionService(live, evictor, pools, sync, watches, leadership, kube, namespace, registry)
         events = DecisionEvents(live, decisions.log, kube, registry)
         meter = PodMeter(settings.metric_provider, kube, settings.stale_after)
-        metrics = Metrics(live, placer, pools, sync, self.findings, registry)
+        metrics = Metrics(live, placer, pools, sync, problems.findings, registry)
         self.jobs: list[Job] = [
             sync,
             RelatedWatches(placer.feasibility.related, watches),
@@ -95,11 +97,11 @@ class Daemon:
             decisions,
             events,
             NodeApi(cluster, pools, meter, leadership, lambda: self.eviction.report),
-            Diagnosis(live, placer, extender, leadership, kube, namespace, self.findings),
+            Diagnosis(live, placer, extender, leadership, kube, namespace, problems.findings),
             Api(placer, pools, sync, leadership, watcher),
             PlanApi(live, placer, sync, leadership),
             metrics,
-            StatusPage(live, placer, pools, sync, extender, leadership, provider.name, self.findings),
+            StatusPage(live, placer, pools, sync, extender, leadership, provider.name, problems.findings),
         ]
 
         watcher.subscribe(sync.set_load)
@@ -111,7 +113,7 @@ class Daemon:
         for collector in (metrics, observing, watches, watcher.collector):
             registry.register(collector)
 
-    def findings(self) -> list[Finding]:
+    def _findings(self) -> list[Finding]:
         return [
             *(self.watcher.findings() if self.live.config.reads_metrics else ()),
             *self.watches.findings(),

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from loadaware.base.findings import CHECKS
+from loadaware.base.problems import Problems
 from tests.watcher.helpers import Clock, Source, ages, faults, latest, mean, metric, nodes, std, unavailable
 from watcher.join import NodeIdentity
 from watcher.poller import Watcher
@@ -327,8 +328,10 @@ async def test_a_source_whose_clock_is_stuck_goes_stale():
 
 
 async def test_a_fault_is_logged_once_and_so_is_its_end(caplog):
-    caplog.set_level(logging.INFO, "watcher")
+    caplog.set_level(logging.INFO, "loadaware")
     world = World("n1", "n2")
+    problems = Problems(world.watcher.findings)
+    world.watcher.subscribe(lambda _: problems.findings())
     await world.tick(n1=0.5, n2=0.5)
     await world.tick(200, n1=0.5)
     await world.tick(n1=0.5)

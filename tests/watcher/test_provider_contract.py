@@ -9,6 +9,7 @@ import random
 import pytest
 from aiohttp import web
 
+from loadaware.base.problems import Problems
 from tests.watcher import sources
 from tests.watcher.helpers import ages, all_output, faults, latest, mean, metric, nodes, std
 from watcher.snapshot import CPU, MEMORY
@@ -64,6 +65,7 @@ async def test_a_wrong_token_is_named_as_such_and_never_shown(source, watch, cap
     watcher = await watch(source, nodes("n1"), token="wr0ng-secret", user={"token": "wr0ng-secret"})
     await watcher.poll()
     assert len(faults(watcher, "auth")) == 2
+    Problems(watcher.findings).findings()
     assert "HTTP 40" in caplog.text
     assert "wr0ng-secret" not in caplog.text + all_output(watcher)
 

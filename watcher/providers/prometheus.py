@@ -193,7 +193,9 @@ class PrometheusProvider(Provider):
         where = "in the query" if signal in self._configured else "as metricProvider.rateRange"
         needed = promql.duration(node_exporter.range_for(interval))
         fix = f"Set a range of at least {needed} {where}, or scrape more often."
-        return Finding("scrape-interval", False, f"{seen}, too short to hold the two samples that a rate needs", fix)
+        return Finding(
+            "scrape-interval", False, f"{seen}, too short to hold the two samples that a rate needs", fix, signal
+        )
 
     async def _run(self, query: _Query, span: Span, request: Request) -> Answer:
         partial = ""

@@ -12,16 +12,11 @@ import msgspec
 
 from loadaware.base.clock import http_date
 from loadaware.base.kube.access import RELOAD_SECONDS, Access, read_access
-from loadaware.base.kube.errors import KubeError
+from loadaware.base.kube.errors import KubeError, Status
 
 Params = Mapping[str, str | int | float]
 
 _CONNECT_SECONDS: Final = 10.0
-
-
-class _Status(msgspec.Struct):
-    message: str
-    reason: str = ""
 
 
 class KubeApi:
@@ -151,13 +146,9 @@ async def _refusal(response: aiohttp.ClientResponse, authorization: str | None) 
         # A proxy in front of the API server may echo the token that it refuses.
         body = body.replace(authorization.rpartition(" ")[2].encode(), b"***")
     try:
-        status = msgspec.json.decode(body, type=_Status)
+        status = msgspec.json.decode(body, type=Status)
     except (msgspec.DecodeError, UnicodeDecodeError):
-        status = _Status("".join(filter(str.isprintable, " ".join(body[:300].decode(errors="replace").split()))))
+        status = Status(message="".join(filter(str.isprintable, " ".join(body[:300].decode(errors="replace").split()))))
     wait = response.headers.get("Retry-After", "")
-    return KubeError(
-        status.message,
-        status=response.status,
-        reason=status.reason or response.reason or "",
-        retry_after=float(wait) if wait.isdecimal() else None,
-    )
+    status.code, status.reason = response.status, status.reason or response.reason or ""
+    return status.as_error(float(wait) if wait.isdecimal() else None)

@@ -159,8 +159,6 @@ class Leadership:
             if error.status == 409:
                 return
             self._failures.inc()
-            if not self._problem:
-                log.warning("cannot use the Lease %s: %s", self._settings.lease_name, error)
             self._problem = str(error)
         else:
             self._problem = ""

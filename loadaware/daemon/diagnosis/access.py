@@ -219,4 +219,4 @@ def _denial(need: Need, verbs: list[str]) -> Finding:
     names = f", resourceNames: [{need.name}]" if need.name else ""
     rule = f'{{apiGroups: ["{need.group}"], resources: [{need.resource}]{names}, verbs: [{", ".join(verbs)}]}}'
     message = f"{', '.join(verbs)} on {need.resource} is not allowed, but is needed for {need.feature}"
-    return Finding("rbac", False, message, f"Add to {role} that is bound to the daemon's service account: {rule}")
+    return Finding("rbac", False, message, f"Add to {role} that is bound to the daemon's service account: {rule}", rule)

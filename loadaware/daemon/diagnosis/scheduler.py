@@ -48,6 +48,7 @@ class Silence:
                 f"and no scheduler is calling us ({self._waiting.total()} pending)",
                 "Check the pods' schedulerName, and that a scheduler of that name runs and holds its Lease. "
                 f"{_WIRING.format(f' --scheduler-name {listing(names[:1])}')} its configuration.",
+                "waiting",
             )
         if names := [name for name, count in self._bypassed.items() if count >= _ENOUGH_BYPASSED]:
             yield Finding(
@@ -55,6 +56,7 @@ class Silence:
                 False,
                 f"the scheduler {listing(names)} places pods without calling us ({self._bypassed.total()} so far)",
                 f"Give it the configuration that {_WIRING.format('')}, and check in its log that it reaches that URL.",
+                "bypassed",
             )
 
 

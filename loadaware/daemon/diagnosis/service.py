@@ -1,7 +1,6 @@
 """The checks of `doctor` that no other part of the daemon makes, and the route that gives all findings."""
 
 import asyncio
-import logging
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Final
@@ -23,8 +22,6 @@ from loadaware.daemon.extender.service import Extender
 from loadaware.daemon.job import Job
 from loadaware.daemon.live_config import LiveConfig
 from loadaware.daemon.web.forward import on_leader
-
-log = logging.getLogger(__name__)
 
 _SHORTEST_ROUND: Final = 1.0
 _LEAST_PATIENCE: Final = 5.0
@@ -95,7 +92,7 @@ class Diagnosis(Job):
             async for start in paced(range(0, len(pods), _PODS_PER_SLICE)):
                 for pod in pods[start : start + _PODS_PER_SLICE]:
                     silence.add(pod)
-        self._note("scheduler", list(silence.findings()))
+        self._by_check["scheduler"] = list(silence.findings())
 
     async def _keep_checking_rbac(self) -> None:
         checked, due = None, 0.0
@@ -105,22 +102,12 @@ class Diagnosis(Job):
                 # The watches report an API server that cannot be reached.
                 with suppress(KubeError):
                     found = await check_rbac(self._kube, needs(config, self._placer, self._namespace))
-                    self._note("rbac", found)
+                    self._by_check["rbac"] = found
                     checked, due = config, self._cluster.clock() + _RBAC_SECONDS * all(each.ok for each in found)
             await self._next_round()
 
     async def _next_round(self) -> None:
         await asyncio.sleep(max(self._live.settings.poll_interval, _SHORTEST_ROUND))
-
-    def _note(self, check: str, found: list[Finding]) -> None:
-        """The counts in a message change all the time, so a fault is known by its fix."""
-        before, now = ({each.fix: each for each in some if not each.ok} for some in (self._by_check[check], found))
-        for fix, finding in now.items():
-            if fix not in before:
-                log.warning("%s. %s", finding.message, fix, extra={"check": check})
-        for fix in before.keys() - now.keys():
-            log.info("no longer so: %s", before[fix].message, extra={"check": check})
-        self._by_check[check] = found
 
     async def _reply(self, _: web.Request) -> web.Response:
         return json_reply(Findings(self._leadership.holds_lease, self._all_findings()))

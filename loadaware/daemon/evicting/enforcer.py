@@ -139,7 +139,7 @@ class Enforcer:
         # The next victim is then another workload's, which an admission webhook or a budget may well let go.
         pause = min(_RETRY_SECONDS, evictor.settings.cooldown)
         evictor.ledger.postpone(pod.workload, error.message[:200], evictor.now + pause)
-        if error.status == 429 and "disruption budget" in error.message:
+        if error.status == 429 and "DisruptionBudget" in error.causes:
             log.info("%s stays: %s", pod.key, error.message)
             return "budget"
         self.failures["evict"] = f"cannot evict {pod.key}: {error}"

@@ -175,17 +175,12 @@ class EvictionService(Job):
         self._note({stop.reason: f"eviction is stopped: {stop.message}" for stop in reversed(stops)} | troubles)
 
     def _note(self, problems: dict[str, str]) -> None:
-        """Log each problem once. A dry run harms nothing, so only what it left behind fails a check."""
-        enforcing, before = self._mode == "enforce", self._problems
+        """A dry run harms nothing, so only what it left behind fails a check."""
+        enforcing = self._mode == "enforce"
         self._problems = {
-            kind: Finding("eviction", not enforcing and kind != "leftover", message, _FIXES[kind])
+            kind: Finding("eviction", not enforcing and kind != "leftover", message, _FIXES[kind], kind)
             for kind, message in problems.items()
         }
-        for kind in before.keys() - problems.keys():
-            log.info("no longer so: %s", before[kind].message)
-        for kind, finding in self._problems.items():
-            if kind not in before:
-                log.log(logging.INFO if finding.ok else logging.WARNING, "%s. %s", finding.message, finding.fix)
 
     async def _reply(self, _: web.Request) -> web.Response:
         async with self._throttle:

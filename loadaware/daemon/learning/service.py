@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Final
 
 import numpy as np
@@ -228,10 +229,7 @@ class HistoryService(Job):
         return Finding("history", False, f"{what}: {error}", fix)
 
     def _report(self, subject: str, finding: Finding) -> bool:
-        """Logs, and returns True, when the finding is news. A fault that goes on in other words is none."""
-        last, self._findings[subject] = self._findings.get(subject), finding
+        """Returns whether a fault has just begun."""
+        last, self._findings[subject] = self._findings.get(subject), replace(finding, subject=subject)
         self._telemetry.silent.set(not self._findings["present"].ok)
-        is_news = last is None or (finding != last if finding.ok else last.ok)
-        if is_news:
-            log.log(logging.INFO if finding.ok else logging.WARNING, "%s", finding.message)
-        return is_news
+        return not finding.ok and (last is None or last.ok)

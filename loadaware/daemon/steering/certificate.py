@@ -4,7 +4,6 @@ Every replica does so, with no leader: each write names the version that it read
 """
 
 import asyncio
-import logging
 import tempfile
 from collections.abc import Iterable
 from contextlib import suppress
@@ -27,8 +26,6 @@ from loadaware.daemon.job import Job
 from loadaware.daemon.steering.issuing import is_due, issue
 from loadaware.daemon.tls import ServedCertificate
 from loadaware.daemon.watching.watches import Watches
-
-log = logging.getLogger(__name__)
 
 _CONFIGURATIONS: Final = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations"
 _RETRY_SECONDS: Final = 10.0
@@ -83,7 +80,7 @@ class WebhookCertificate(ServedCertificate, Job):
     def findings(self) -> Iterable[Finding]:
         yield from super().findings()
         if self._problem:
-            yield Finding("certificate", False, self._problem, _FIX)
+            yield Finding("certificate", False, self._problem, _FIX, "secret")
 
     async def run(self) -> None:
         settings, changed = self._settings, asyncio.Event()
@@ -108,10 +105,7 @@ class WebhookCertificate(ServedCertificate, Job):
         except (KubeError, OSError, ValueError) as error:
             # After a conflict, the watch brings the other's write.
             if not (isinstance(error, KubeError) and error.status == 409):
-                problem = f"cannot keep the webhook's certificate in the Secret {self._settings.secret}: {error}"
-                if not self._problem:
-                    log.warning("%s. %s", problem, _FIX)
-                self._problem = problem
+                self._problem = f"cannot keep the webhook's certificate in the Secret {self._settings.secret}: {error}"
 
     async def _reconcile(self) -> None:
         settings, now = self._settings, datetime.now(UTC)

@@ -81,7 +81,7 @@ class SecondScheduler(Job):
         elif self._lease_name:
             message = f"no scheduler renews the Lease {self._lease_name}, so new pods are not steered"
             silence = min(self._renewals.since_latest, time.monotonic() - self._started_at)
-            yield Finding("scheduler", silence < _PATIENCE, message, _FIX)
+            yield Finding("scheduler", silence < _PATIENCE, message, _FIX, "second scheduler")
 
     async def run(self) -> None:
         if not self._lease_name:

@@ -12,7 +12,7 @@ import msgspec
 from loadaware.base.findings import Finding
 from loadaware.base.kube.client import KubeApi
 from loadaware.base.kube.decoding import decode
-from loadaware.base.kube.errors import KubeError
+from loadaware.base.kube.errors import KubeError, Status
 from loadaware.base.kube.paging import PAGE_SIZE, pages
 from loadaware.base.pacing import let_work_gather, paced
 from loadaware.core.cluster import wire
@@ -37,12 +37,6 @@ class _Event(wire.Wire):
     object: msgspec.Raw
 
 
-class _Status(wire.Wire):
-    code: int = 0
-    reason: str = ""
-    message: str = ""
-
-
 class _Names(wire.Wire):
     name: str = ""
     namespace: str = ""
@@ -65,11 +59,12 @@ class Informer(Generic[T]):
         self._params = params or {}
         self._version = ""
         self._pause = _FIRST_PAUSE
-        self._logged: set[str] = set()
+        # Of the last failure; 0 if the server did not reply.
+        self._status = 0
 
     def finding(self) -> Finding:
-        problem = self.store.problem
-        return Finding("watch", False, f"cannot watch {self.resource}: {problem}", _fix(self.resource, problem))
+        message = f"cannot watch {self.resource}: {self.store.problem}"
+        return Finding("watch", False, message, _fix(self.resource, self._status), self.path)
 
     async def run(self) -> None:
         while True:
@@ -81,11 +76,11 @@ class Informer(Generic[T]):
             except KubeError as error:
                 wait = min(error.retry_after or 0, 60)
                 # An expired version is routine. One from the future means that etcd was restored.
-                if error.status == 410 or "Too large resource version" in error.message:
+                if error.status == 410 or "ResourceVersionTooLarge" in error.causes:
                     log.info("the watch of %s expired; listing again", self.path)
                     self._version = ""
                 else:
-                    self._fail(str(error))
+                    self._fail(str(error), error.status)
                     # A kind that is gone has taken its objects with it.
                     if error.status == 404:
                         self._version = ""
@@ -130,8 +125,7 @@ class Informer(Generic[T]):
 
     def _apply(self, event: _Event) -> None:
         if event.type == "ERROR":
-            status = decode(event.object, _Status)
-            raise KubeError(status.message, status=status.code, reason=status.reason)
+            raise decode(event.object, Status).as_error()
         if event.type in ("ADDED", "MODIFIED"):
             self._version = self._set(event.object).resource_version
         elif event.type == "DELETED":
@@ -157,9 +151,6 @@ class Informer(Generic[T]):
             store.set_aside[store.key(metadata)] = f"{name}: {str(error)[:_LONGEST_CAUSE]}"
             with suppress(ValueError):
                 store.set_unreadable(metadata, raw)
-        if store.set_aside and (key := store.key(metadata)) in store.set_aside and key not in self._logged:
-            self._logged.add(key)
-            log.warning("setting aside, among the %s, %s", self.resource, store.set_aside[key])
         return metadata
 
     def _forget(self, keys: Iterable[str]) -> None:
@@ -169,19 +160,14 @@ class Informer(Generic[T]):
 
     def _delete(self, key: str) -> None:
         self.store.set_aside.pop(key, None)
-        self._logged.discard(key)
         self.store.delete(key)
 
-    def _fail(self, problem: str) -> None:
+    def _fail(self, problem: str, status: int = 0) -> None:
         self.failures += 1
-        if not self.store.problem:
-            log.warning("cannot watch %s: %s. %s", self.resource, problem, _fix(self.resource, problem))
-        self.store.problem = problem
+        self.store.problem, self._status = problem, status
         self.store.changes.announce()
 
     def _recover(self) -> None:
-        if self.store.problem:
-            log.info("watching %s again", self.path)
         self.store.problem = ""
         self.store.changes.announce()
 
@@ -191,11 +177,11 @@ def _identify(raw: msgspec.Raw) -> wire.Metadata:
     return wire.Metadata(**msgspec.structs.asdict(decode(raw, _Named).metadata))
 
 
-def _fix(resource: str, problem: str) -> str:
-    if problem.startswith("HTTP 404"):
+def _fix(resource: str, status: int) -> str:
+    if status == 404:
         if resource == "nodescores":
             return "Install the CRD: kubectl apply -f deploy/crd.yaml"
         return f"Install the CRD for {resource}, or disable the plugin that reads them"
-    if problem.startswith("HTTP 403"):
+    if status == 403:
         return f"Grant list and watch on {resource} to the daemon's service account"
     return "Check that the API server can be reached and that the credentials are valid"

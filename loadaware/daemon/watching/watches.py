@@ -61,5 +61,5 @@ def _set_aside(informer: Informer[Any]) -> Finding:
     """A tenant's object harms only that tenant, and must not page the cluster's operator."""
     causes = informer.store.set_aside.values()
     message = f"{informer.resource} set aside ({len(causes)}): {'; '.join(islice(causes, _MOST_NAMED))}"
-    ok = informer.resource != "nodes"
-    return Finding("watch", ok, message, "" if ok else "Bring the nodes within the sizes in docs/limits.md")
+    fix = f"Bring the {informer.resource} within the sizes in docs/limits.md"
+    return Finding("watch", informer.resource != "nodes", message, fix, f"{informer.path} set aside")

@@ -33,7 +33,7 @@ class DecisionEvents(Job):
 
     def findings(self) -> Iterable[Finding]:
         if self._problem and self._live.settings.telemetry.decision_events_per_minute:
-            yield Finding("rbac", False, f"cannot create Events: {self._problem}", "Grant create on events")
+            yield Finding("rbac", False, f"cannot create Events: {self._problem}", "Grant create on events", "events")
 
     def note_outcome(self, pod: Pod, _picked: str) -> None:
         settings = self._live.settings
@@ -61,7 +61,7 @@ class DecisionEvents(Job):
             except KubeError as error:
                 self._events["failed"].inc()
                 # A namespace that is being deleted refuses Events too.
-                self._problem = "" if error.status == 404 or "terminated" in error.message else str(error)
+                self._problem = "" if error.status == 404 or "NamespaceTerminating" in error.causes else str(error)
             else:
                 self._events["created"].inc()
                 self._problem = ""

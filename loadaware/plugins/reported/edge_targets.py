@@ -1,15 +1,12 @@
 """Polls the endpoints at which edge nodes report their own load and forecast."""
 
 import asyncio
-import logging
 from collections.abc import Callable, Mapping
 from typing import Annotated, Final
 
 import aiohttp
 import msgspec
 import numpy as np
-
-log = logging.getLogger(__name__)
 
 _LARGEST_REPLY: Final = 2**16
 _NOT_POLLED: Final = "not polled yet"
@@ -55,8 +52,8 @@ class EdgeTargets:
         """Each target has a task and a connection of its own, so that dead ones cannot delay the others."""
         connector = aiohttp.TCPConnector(limit=0, force_close=True)
         async with aiohttp.ClientSession(connector=connector) as session, asyncio.TaskGroup() as tasks:
-            for position, (node, url) in enumerate(self._urls.items()):
-                tasks.create_task(self._follow(session, position, node, url, interval, timeout))
+            for position, url in enumerate(self._urls.values()):
+                tasks.create_task(self._follow(session, position, url, interval, timeout))
                 # Spreads the polls over the interval, unless they are few.
                 await asyncio.sleep(min(interval / len(self._urls), 0.01))
 
@@ -66,16 +63,10 @@ class EdgeTargets:
             self.problems[:-1] = await asyncio.gather(*polls)
 
     async def _follow(
-        self, session: aiohttp.ClientSession, position: int, node: str, url: str, interval: float, timeout: float
+        self, session: aiohttp.ClientSession, position: int, url: str, interval: float, timeout: float
     ) -> None:
-        failing = False
         while True:
-            problem = self.problems[position] = await self._poll(session, position, url, timeout)
-            if problem and not failing:
-                log.warning("cannot read the load of %s from %s: %s", node, url, problem)
-            elif failing and not problem:
-                log.info("reading the load of %s again", node)
-            failing = bool(problem)
+            self.problems[position] = await self._poll(session, position, url, timeout)
             await asyncio.sleep(interval)
 
     async def _poll(self, session: aiohttp.ClientSession, position: int, url: str, timeout: float) -> str:

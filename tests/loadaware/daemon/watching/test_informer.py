@@ -103,12 +103,11 @@ async def test_a_list_that_expires_between_pages_starts_again(play):
     assert (nodes, asked) == (["b"], ["list", "list next", "list", "watch 8"])
 
 
-async def test_refusals_and_cut_lines_resume_without_a_relist_and_are_logged_once(play, caplog):
+async def test_refusals_and_cut_lines_resume_without_a_relist(play):
     cut = events(("ADDED", at(6, "b")), ("ADDED", at(7, "c")))[:-20]
     informer, nodes, asked = await play(page(5, at(1, "a")), 429, 403, 500, cut)
     assert (nodes, asked) == (["a", "b"], ["list", *["watch 5"] * 4, "watch 6"])
     assert (informer.failures, informer.store.problem) == (3, "")
-    assert caplog.text.count("cannot watch nodes: HTTP 429") == caplog.text.count("cannot watch") == 1
 
 
 async def test_a_silent_connection_is_replaced(play, monkeypatch):
@@ -119,10 +118,10 @@ async def test_a_silent_connection_is_replaced(play, monkeypatch):
     assert "nothing from" in informer.finding().message
 
 
-async def test_one_unreadable_object_does_not_cost_the_others(play, caplog):
-    _, nodes, _ = await play(page(5, at(1, "bad", cpu="lots"), at(2, "odd", taints=5), at(3, "good")))
+async def test_one_unreadable_object_does_not_cost_the_others(play):
+    informer, nodes, _ = await play(page(5, at(1, "bad", cpu="lots"), at(2, "odd", taints=5), at(3, "good")))
     assert nodes == ["good"]
-    assert "among the nodes, bad: " in caplog.text
+    assert informer.store.set_aside["bad"].startswith("bad: ")
 
 
 async def test_deep_nesting_costs_nothing_in_a_list_or_a_watch(play):
@@ -135,13 +134,13 @@ async def test_deep_nesting_costs_nothing_in_a_list_or_a_watch(play):
     assert (nodes, informer.failures, informer.store.set_aside) == (["a", "b", "plain"], 0, {})
 
 
-async def test_an_object_is_named_once_and_counted_until_it_is_mended_or_gone(play, caplog):
+async def test_an_object_is_named_and_counted_until_it_is_mended_or_gone(play):
     bad = {name: at(1, name, cpu="lots") for name in ("stays", "mended", "deleted", "missed")}
     bad["deleted"]["metadata"]["creationTimestamp"] = "0000-01-01T00:00:00Z"
     stream = events(("MODIFIED", bad["stays"]), ("MODIFIED", at(6, "mended")), ("DELETED", bad["deleted"]))
     informer, nodes, _ = await play(page(5, *bad.values()), stream, 410, page(9, bad["stays"], at(6, "mended")))
     assert (nodes, list(informer.store.set_aside), informer.failures) == (["mended"], ["stays"], 0)
-    assert caplog.text.count("stays: 'lots' is not a quantity") == 1
+    assert "stays: 'lots' is not a quantity" in informer.store.set_aside["stays"]
 
 
 async def test_a_page_that_is_too_large_is_asked_for_again_with_fewer_objects(play, monkeypatch):
