@@ -25,15 +25,21 @@ class World(world.World):
         self._load = {"cpu": {}, "memory": {}}
 
     def add_node(self, name, use=None, **fields):
-        """`use` is (cpu, memory), as shares; `fields` go to `objects.node`."""
+        """`use` is (cpu, memory), as shares of allocatable; `fields` go to `objects.node`."""
         self.set_node(objects.node(name, **fields))
         if use is not None:
             self.measure(name, cpu=use[0], memory=use[1])
 
     def measure(self, name, **signals):
-        """A sample taken now. Each value is a steady level, or a dict with some of latest, mean and std."""
+        """A sample taken now. Each value is a steady level, or a dict with some of latest, mean and std.
+
+        CPU and memory are given as `kubectl top` shows them, and stored as a source reports them: of capacity.
+        """
+        node = self.cluster.nodes.get(name)
         for signal, value in signals.items():
             stats = value if isinstance(value, dict) else {"latest": value}
+            if node and node.capacity.get(signal):
+                stats = {key: share * node.allocatable[signal] / node.capacity[signal] for key, share in stats.items()}
             level = stats.get("latest", stats.get("mean"))
             self._load.setdefault(signal, {})[name] = (level, stats.get("mean", level), stats.get("std", 0.0), self.now)
         self._publish()
