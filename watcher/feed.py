@@ -51,30 +51,6 @@ class Outcome:
 
 
 @dataclass
-class Repeat:
-    """The source's clock was set back, so samples that it already held would pass for new when their time came.
-
-    Up to `until`, polls therefore look ahead, and a node's samples count only after the last one that was seen early.
-    """
-
-    until: float
-    _seen_to: float = -math.inf
-    # No poll saw the time before this in advance.
-    _unseen_to: float = -math.inf
-    _held_to: dict[str, float] = field(default_factory=dict)
-
-    def screen(self, good: Samples, early: Samples, names: Sequence[str], now: float, seen_to: float) -> Samples:
-        if self._seen_to < min(now, self.until):
-            self._unseen_to = min(now, self.until)
-        self._seen_to = max(self._seen_to, seen_to)
-        floor = np.array([self._held_to.get(name, -math.inf) for name in names])
-        early = early.where(early.times <= min(seen_to, self.until))
-        np.maximum.at(floor, early.nodes, early.times)
-        self._held_to = dict(zip(names, floor.tolist(), strict=True))
-        return good.where(good.times > np.maximum(floor[good.nodes], self._unseen_to))
-
-
-@dataclass
 class Feed:
     signal: str
     # The furthest that a poll looks back, and the history that the windows keep.
@@ -84,7 +60,6 @@ class Feed:
     outcome: Outcome | None = None
     gaps: list[Gap] = field(default_factory=list)
     summaries: dict[str, tuple[tuple[float, float], ...]] | None = None
-    repeat: Repeat | None = None
     _started: bool = False
     _polls: int = 0
     _chunk: float = _LONGEST_CHUNK
@@ -117,7 +92,7 @@ class Feed:
 
     def note_coverage(self, span: Span, before: FloatArray, after: FloatArray, names: Sequence[str]) -> None:
         """After a poll, work out what history is missing, from each node's newest time before and after it."""
-        oldest = max(span.end - self.keep, self.repeat.until if self.repeat else -math.inf)
+        oldest = span.end - self.keep
         if not self._started:
             self.gaps, self._behind = [Gap(oldest, span.start + _OVERLAP)], {}
             self._started = True

@@ -53,9 +53,8 @@ class Watcher:
         self._poll_interval = poll_interval
         self._budget = max(0.9 * poll_interval, _SHORTEST_BUDGET)
         self._clock = clock
-        self._source_clock = RemoteClock(clock)
-        self._lookback = lookback = max(stale_after, 2 * poll_interval, _SHORTEST_LOOKBACK)
-        self._store = SampleStore(provider.signals, retention=retention, stale_after=stale_after, lookback=lookback)
+        self._retention = retention
+        self._start_afresh()
         self._telemetry = Telemetry(provider.signals)
         self.collector = self._telemetry.registry
         self.snapshot = self._store.snapshot(clock(), 0.0)
@@ -83,7 +82,7 @@ class Watcher:
     @property
     def healthy(self) -> bool:
         """Whether the last poll read CPU and memory, and each is fresh for some node."""
-        oldest = self._now() + self._source_clock.stepped - self.stale_after
+        oldest = self._clock() - self.stale_after
         return all(
             not feed.error and (self.snapshot.signals[signal].latest_time >= oldest).any()
             for signal, feed in self._store.feeds.items()
@@ -114,15 +113,18 @@ class Watcher:
             started = time.monotonic()
             self._poll_now.clear()
             self._telemetry.polls.inc()
+            if self._clock_was_set_back():
+                log.warning("the clock was set back, so the windows are read again")
+                self._start_afresh()
             if self._nodes is not None and self._nodes is not self._store.nodes:
                 await self._store.set_nodes(self._nodes)
             await self._read_live(started + self._budget)
             await self._backfill(started + self._budget)
-            await self._store.forget_silent(self._now() - self._source_clock.offset)
-            snapshot = await asyncio.to_thread(self._store.snapshot, self._now(), self._source_clock.offset)
-            self.snapshot = _shifted(snapshot, self._source_clock.stepped)
+            await self._store.forget_silent(self._clock() - self._source_clock.offset)
+            self.snapshot = await asyncio.to_thread(self._store.snapshot, self._clock(), self._source_clock.offset)
             self._assess()
-            self._publish()
+            for callback in self._subscribers:
+                callback(self.snapshot)
             self._telemetry.duration.observe(time.monotonic() - started)
             self.polled.set()
 
@@ -140,26 +142,24 @@ class Watcher:
             await self._look_deeper()
             await asyncio.sleep(_DIAGNOSE_SECONDS)
 
-    def _now(self) -> float:
-        """Steady time, as the store holds it. Readers use the machine's clock, so the snapshot follows its steps."""
-        before = self._source_clock.stepped
-        now = self._source_clock.steady()
-        if step := self._source_clock.stepped - before:
-            log.warning("the clock was set back by %.0fs", -step)
-            self.snapshot = _shifted(self.snapshot, step)
-            self._publish()
-        return now
+    def _start_afresh(self) -> None:
+        lookback = max(self.stale_after, 2 * self._poll_interval, _SHORTEST_LOOKBACK)
+        self._store = SampleStore(
+            self.provider.signals, retention=self._retention, stale_after=self.stale_after, lookback=lookback
+        )
+        self._source_clock = RemoteClock(self._clock)
+        self._clock_lead = self._clock() - time.monotonic()
 
-    def _publish(self) -> None:
-        for callback in self._subscribers:
-            callback(self.snapshot)
+    def _clock_was_set_back(self) -> bool:
+        """Old samples would then pass for fresh. A step forward needs no care: it only makes them look older."""
+        before, self._clock_lead = self._clock_lead, self._clock() - time.monotonic()
+        return self._clock_lead < before - TOLERANCE
 
     async def _read_live(self, deadline: float) -> None:
         store, clock = self._store, self._source_clock
-        asked_at = self._now() - clock.offset
+        asked_at = self._clock() - clock.offset
         spans = {name: feed.live_span(asked_at, store.windows.newest(name)) for name, feed in store.feeds.items()}
-        first_offset, first_set_back = clock.offset, clock.set_back
-        ahead = self._lookback if asked_at < clock.repeats_until else 0.0
+        first_offset = clock.offset
         answers: Answers = {}
         pending = dict(spans)
         with suppress(_Unanswered):
@@ -174,14 +174,11 @@ class Watcher:
                 with attempt:
                     if attempt.num > 1:
                         self._telemetry.retries.inc()
-                    answers |= await self._ask(pending, deadline, ahead=ahead)
+                    answers |= await self._ask(pending, deadline)
                     pending = {name: spans[name] for name, answer in answers.items() if _may_pass(answer)}
                     if pending and time.monotonic() < deadline - self._budget / 3:
                         raise _Unanswered
 
-        if seconds := clock.set_back - first_set_back:
-            log.warning("the source's clock was set back by %.0fs", seconds)
-            store.set_back(seconds, clock.repeats_until)
         for signal, answer in answers.items():
             feed = store.feeds[signal]
             if isinstance(answer, SourceError):
@@ -191,8 +188,8 @@ class Watcher:
             feed.error = None
             moved = first_offset - clock.offset
             span = Span(spans[signal].start + moved, spans[signal].end + moved)
-            newest_allowed = self._now() - clock.offset + TOLERANCE
-            dropped = await store.take_live(feed, answer, span, clock, newest_allowed, ahead)
+            newest_allowed = self._clock() - clock.offset + TOLERANCE
+            dropped = await store.take_live(feed, answer, span, clock, newest_allowed)
             await discard(answer.series)
             for reason, count in dropped.items():
                 self._telemetry.dropped.labels(signal, reason).inc(count)
@@ -223,22 +220,20 @@ class Watcher:
                     feeds[signal].chunk_failed()
                     able.remove(signal)
 
-    async def _ask(
-        self, spans: Mapping[str, Span], deadline: float, *, backfill: bool = False, ahead: float = 0.0
-    ) -> Answers:
-        sent = self._now()
+    async def _ask(self, spans: Mapping[str, Span], deadline: float, *, backfill: bool = False) -> Answers:
+        sent = self._clock()
         self._throttled = {name: pause for name, pause in self._throttled.items() if pause[0] > time.monotonic()}
         answers: Answers = {name: self._throttled[name][1] for name in spans if name in self._throttled}
-        spans = {name: Span(span.start, span.end + ahead) for name, span in spans.items() if name not in answers}
+        spans = {name: span for name, span in spans.items() if name not in answers}
         if not spans:
             return answers
         timeout = max(deadline - time.monotonic(), 0.1)
-        request = Request(spans, min(max(self._poll_interval, 1), 60), timeout, backfill, self._store.nodes, ahead)
+        request = Request(spans, min(max(self._poll_interval, 1), 60), timeout, backfill, self._store.nodes)
         try:
             # The provider keeps to the timeout for each signal. This is for one that does not.
             async with asyncio.timeout(timeout + 0.05 * self._budget):
                 reading = await self.provider.read(request)
-            received = self._now()
+            received = self._clock()
             told = None if backfill else reading.source_time
             if told is not None and not self._source_clock.agrees(told, sent, received):
                 jump = told - (received - self._source_clock.offset)
@@ -274,7 +269,7 @@ class Watcher:
             passed = {"source": f"{self.provider.name} answers", "auth": f"{self.provider.name} accepts our requests"}
             findings += [Finding(c, True, text) for c, text in passed.items() if all(e.check != c for e in errors)]
         if len(errors) < len(feeds):
-            findings.append(clock_finding(self._source_clock.offset + self._source_clock.stepped))
+            findings.append(clock_finding(self._source_clock.offset))
         for signal, feed in feeds.items():
             findings += [
                 replace(found, subject=signal) for found in signal_findings(feed, self.snapshot, self.stale_after)
@@ -290,8 +285,3 @@ class Watcher:
 def _may_pass(answer: Answer | SourceError) -> bool:
     """Whether to try again within this poll. Asking again at once only prolongs throttling."""
     return isinstance(answer, SourceError) and answer.transient and answer.status != 429 and not answer.retry_after
-
-
-def _shifted(snapshot: Snapshot, step: float) -> Snapshot:
-    signals = {name: replace(stats, latest_time=stats.latest_time + step) for name, stats in snapshot.signals.items()}
-    return replace(snapshot, time=snapshot.time + step, signals=signals)

@@ -39,9 +39,8 @@ async def serve_watcher(
 ) -> None:
     """Serve until cancelled. Raises KubeError or ListenError if it cannot start.
 
-    Series are joined to the cluster's nodes if `kubeconfig` or `join_nodes` is given; otherwise they keep their names.
+    Series are joined to the cluster's nodes with `join_nodes`; otherwise they keep their names.
     """
-    join_nodes = join_nodes or kubeconfig is not None
     async with AsyncExitStack() as stack:
         kube = None
         if join_nodes or settings.type == "KubernetesMetricsServer":

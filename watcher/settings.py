@@ -162,8 +162,6 @@ class ProviderSettings(Settings):
             raise ValueError("KubernetesMetricsServer has only CPU and memory, so signals cannot be set")
         if self.cluster_label and not self.cluster_name:
             raise ValueError("clusterLabel needs clusterName")
-        if self.type == "Prometheus" and re.search(r"\W", f"{self.node_label or ''}{self.cluster_label or ''}"):
-            raise ValueError("nodeLabel and clusterLabel may hold only letters, digits and _ for Prometheus")
         if self.type == "Datadog" and re.search(r"[^\w./:-]", self.cluster_name or ""):
             raise ValueError("clusterName must be a Datadog tag value: letters, digits and _ . / : -")
         return self
@@ -221,8 +219,18 @@ def environment_overrides(environ: Mapping[str, str]) -> dict[str, Any]:
     return found
 
 
-def with_overrides(settings: ProviderSettings, overrides: Mapping[str, Any]) -> ProviderSettings:
-    """`settings` with the given fields (Python names) replaced, validated again."""
+def resolve_provider(
+    settings: ProviderSettings, prometheus: str | None, environ: Mapping[str, str]
+) -> ProviderSettings:
+    """The flag over load-watcher's environment variables over `settings`. Raises ValidationError."""
+    overrides = environment_overrides(environ)
+    # One source's credentials and queries must not be sent to another.
+    if prometheus:
+        if overrides.get("type", "Prometheus") != "Prometheus":
+            overrides = {}
+        overrides |= {"type": "Prometheus", "address": prometheus}
+    if "type" in settings.model_fields_set and overrides.get("type", settings.type) != settings.type:
+        settings = ProviderSettings()
     fields = settings.model_dump(exclude_unset=True)
     for secret in ("token", "app_key"):
         if secret in overrides:

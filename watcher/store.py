@@ -10,7 +10,7 @@ import numpy as np
 
 from loadaware.base.clock import RemoteClock
 from loadaware.base.pacing import paced
-from watcher.feed import Feed, Outcome, Repeat
+from watcher.feed import Feed, Outcome
 from watcher.intake import Joined, Samples, clean, flatten, join
 from watcher.join import Match, NodeIdentity, NodeIndex
 from watcher.providers.base import Answer, Series, Span
@@ -64,13 +64,8 @@ class SampleStore:
             if (silent := newest < now - self.windows.keep).any():
                 await self._rename(self.windows.names[row] for row in np.flatnonzero(~silent))
 
-    def set_back(self, seconds: float, repeats_until: float) -> None:
-        self.windows.set_back(seconds)
-        for feed in self.feeds.values():
-            feed.repeat = Repeat(repeats_until)
-
     async def take_live(
-        self, feed: Feed, answer: Answer, span: Span, clock: RemoteClock, newest_allowed: float, ahead: float
+        self, feed: Feed, answer: Answer, span: Span, clock: RemoteClock, newest_allowed: float
     ) -> dict[str, int]:
         """Take in a poll's answer, and return the numbers of samples newly dropped, by reason."""
         joined = await self._join(answer, newest_allowed)
@@ -78,8 +73,6 @@ class SampleStore:
         samples = await self._samples(joined.by_node, clock)
         cleaned = await asyncio.to_thread(clean, samples, share=feed.is_share, newest_allowed=newest_allowed)
         good, dropped = feed.screen(cleaned, names, span.end)
-        if feed.repeat and span.end - feed.keep < feed.repeat.until:
-            good = feed.repeat.screen(good, cleaned.dropped["future"], names, newest_allowed, span.end + ahead)
         before = self.windows.newest(feed.signal)
         await asyncio.to_thread(
             self.windows.add,
@@ -155,7 +148,7 @@ class SampleStore:
         """Less those older than their node by both our clock and the source's: either may be the one that is wrong."""
         samples = await flatten(by_node, self._rows)
         created_at = self._created_at[samples.nodes]
-        too_old = samples.times + max(clock.offset + clock.stepped, 0) < created_at
+        too_old = samples.times + max(clock.offset, 0) < created_at
         return samples.where(~too_old | (created_at == 0))
 
     async def _rename(self, names: Iterable[str]) -> None:

@@ -185,7 +185,8 @@ class Windows:
         """Add finite samples, in any order, to the nodes at the given places in `names`.
 
         A sample no newer than its node's newest is ignored, unless `backfill` is set. With `revise`, one at the very
-        time of the newest replaces its value.
+        time of the newest replaces its value. So if the source's clock is set back, nodes are stale until it has
+        caught up, and what it held before never passes for new.
         """
         ring = self._ring(signal)
         if revise:
@@ -210,12 +211,6 @@ class Windows:
         for turn in range(rank.max(), -1, -1):
             due = rank == turn
             ring.push(nodes[due], times[due], values[due], offset)
-
-    def set_back(self, seconds: float) -> None:
-        """Follow the source's clock back, so that every sample keeps its age and new ones come after it."""
-        for ring in self._rings.values():
-            ring.times -= seconds
-            ring.newest -= seconds
 
     def snapshot(self, now: float, *, offset: float = 0.0) -> Snapshot:
         """Statistics over the windows that end at `now`. As in Prometheus, a window leaves out its left edge."""

@@ -1,4 +1,4 @@
-"""Command-line flags that `loadaware` and `load-watcher` share."""
+"""How a flag is declared, and the flags of every long-running command."""
 
 from collections.abc import Callable
 from pathlib import Path

@@ -1,7 +1,6 @@
 """What any of our long-running commands needs: logs, an address to listen on, and a clean stop."""
 
 import asyncio
-import json
 import logging
 import os
 import resource
@@ -11,7 +10,6 @@ import ssl
 import sys
 from collections.abc import AsyncIterator, Coroutine
 from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
-from datetime import UTC, datetime
 from enum import StrEnum
 from typing import Any, Final, cast
 from urllib.parse import urlsplit
@@ -28,7 +26,6 @@ log = logging.getLogger(__name__)
 _EVERYWHERE: Final = "0.0.0.0"
 _BACKLOG: Final = 1024
 _MOST_HEADERS: Final = 64
-_STANDARD_FIELDS: Final = {*logging.makeLogRecord({}).__dict__, "message", "asctime"}
 
 
 class LogFormat(StrEnum):
@@ -43,25 +40,29 @@ class LogLevel(StrEnum):
     error = "error"
 
 
-class _JsonFormatter(logging.Formatter):
-    def format(self, record: logging.LogRecord) -> str:
-        entry = {
-            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
-            "level": record.levelname.lower(),
-            "logger": record.name,
-            "message": record.getMessage(),
-            **{key: value for key, value in record.__dict__.items() if key not in _STANDARD_FIELDS},
-        }
-        if record.exc_info:
-            entry["exception"] = self.formatException(record.exc_info)
-        return json.dumps(entry, default=str)
+def _json_formatter() -> logging.Formatter:
+    # Here, so that other commands do not wait for it to load.
+    from structlog import processors, stdlib
+
+    return stdlib.ProcessorFormatter(
+        processors=[
+            processors.TimeStamper(fmt="iso", key="time"),
+            stdlib.add_log_level,
+            stdlib.add_logger_name,
+            stdlib.ExtraAdder(),
+            stdlib.ProcessorFormatter.remove_processors_meta,
+            processors.format_exc_info,
+            processors.EventRenamer("message"),
+            processors.JSONRenderer(),
+        ]
+    )
 
 
 def set_up_logging(log_format: str | None = None, level: str | None = None) -> None:
     """Log to standard error. In JSON, whatever a record has as `extra` becomes a field."""
     handler = logging.StreamHandler()
     readable = logging.Formatter("%(asctime)s %(levelname)-7s %(name)s: %(message)s")
-    handler.setFormatter(_JsonFormatter() if log_format == LogFormat.json else readable)
+    handler.setFormatter(_json_formatter() if log_format == LogFormat.json else readable)
     threshold = logging.getLevelNamesMapping()[(level or LogLevel.info).upper()]
     # Libraries stay at warnings and above, since their debug lines hold URLs and credentials.
     logging.basicConfig(handlers=[handler], level=max(threshold, logging.WARNING), force=True)

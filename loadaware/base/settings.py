@@ -1,27 +1,15 @@
 """The base of all configuration models, and durations."""
 
 import math
-import re
+from contextlib import suppress
 from typing import Annotated, Any, ClassVar, Final
 
+import durationpy
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 from pydantic.alias_generators import to_camel
 
-_UNIT_SECONDS: Final = {
-    "ns": 1e-9,
-    "us": 1e-6,
-    "µs": 1e-6,
-    "ms": 1e-3,
-    "s": 1,
-    "m": 60,
-    "h": 3600,
-    "d": 86400,
-    "w": 604800,
-}
 # About that of Go, and within what dates and timers can hold.
 _LONGEST_DURATION: Final = 9e9
-_NUMBER: Final = r"[0-9]+(?:\.[0-9]*)?|\.[0-9]+"
-_TERM: Final = re.compile(rf"({_NUMBER})({'|'.join(_UNIT_SECONDS)})")
 
 
 class Settings(BaseModel):
@@ -41,11 +29,10 @@ def parse_duration(text: str) -> float:
     """Seconds in Go-style text such as `1h30m`. Days (`3d`), weeks (`1w`) and bare seconds are accepted too."""
     text = text.strip()
     seconds = math.nan
-    if 0 < len(text) <= 64:
-        if re.fullmatch(_NUMBER, text):
-            seconds = float(text)
-        elif not _TERM.sub("", text):
-            seconds = sum(float(number) * _UNIT_SECONDS[unit] for number, unit in _TERM.findall(text))
+    with suppress(ValueError):
+        # To the library "mm" is months, which nobody who types it means.
+        if "mm" not in text:
+            seconds = durationpy.from_str(text if any(map(str.isalpha, text)) else f"{text}s").total_seconds()
     if not 0 < seconds <= _LONGEST_DURATION:
         raise ValueError(f"{text[:64]!r} is not a positive duration such as 15s, 1h30m or 3d")
     return seconds

@@ -50,6 +50,12 @@ def main() -> None:
         sys.exit(128 + signal.SIGINT)
 
 
+def load_watcher() -> None:
+    """Under load-watcher's own name, so that its manifests need no change."""
+    sys.argv.insert(1, "watch")
+    main()
+
+
 def _run() -> None:
     from loadaware.base.errors import ConfigError
     from loadaware.base.kube.errors import KubeError

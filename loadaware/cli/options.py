@@ -12,7 +12,7 @@ from pydantic import ValidationError
 from loadaware.base.errors import ConfigError
 from loadaware.base.flags import duration_option, option
 from loadaware.config.loader import Config, load_config, overridden
-from watcher.cli import resolve_provider
+from watcher.settings import resolve_provider
 
 
 class EvictionMode(StrEnum):
@@ -23,6 +23,11 @@ class EvictionMode(StrEnum):
 
 ConfigFile = Annotated[
     Path | None, option("--config", "Our own configuration, kube-scheduler's or clusternet's.", metavar="FILE")
+]
+PrometheusOption = Annotated[str | None, option("--prometheus", "Read from this Prometheus.", metavar="URL")]
+PollIntervalOption = Annotated[float | None, duration_option("--poll-interval", "Time between polls. Default: 15s.")]
+StaleAfterOption = Annotated[
+    float | None, duration_option("--stale-after", "Age at which a node's newest sample is stale. Default: 2m.")
 ]
 Namespace = Annotated[
     str | None, option("--namespace", "Where NodeScores live. Default: the pod's or the context's.", metavar="NS")

@@ -14,13 +14,12 @@ from loadaware.base.errors import ConfigError
 from loadaware.base.flags import duration_option
 from loadaware.base.settings import parse_duration
 from loadaware.cli.client import say
-from loadaware.cli.options import ConfigFile, effective_config, not_a_format
+from loadaware.cli.options import ConfigFile, PrometheusOption, effective_config, not_a_format
 from loadaware.sim.replay.files import check_outputs, writing
 from loadaware.sim.replay.progress import progress_bar
 from loadaware.sim.replay.recorder import Recorder
 from loadaware.sim.replay.recording import Recording
 from loadaware.sim.replay.scenario import check_size, save_scenario
-from watcher.cli import PrometheusOption
 from watcher.providers.base import SourceError
 from watcher.providers.prometheus_api import PrometheusClient
 from watcher.settings import ProviderSettings

@@ -21,11 +21,13 @@ from loadaware.cli.options import (
     Eviction,
     LeaderElect,
     Namespace,
+    PollIntervalOption,
+    PrometheusOption,
     Shadow,
+    StaleAfterOption,
     effective_config,
 )
 from loadaware.config.loader import Config
-from watcher.cli import PollIntervalOption, PrometheusOption, StaleAfterOption
 
 
 class ServeFlags(NamedTuple):

@@ -1,9 +1,17 @@
-"""`loadaware watch`."""
+"""`loadaware watch`, which is also installed as `load-watcher`."""
 
-from loadaware.base.flags import KubeconfigOption, ListenOption, LogFormatOption, LogLevelOption
-from loadaware.cli.options import ConfigFile
-from loadaware.config.loader import load_config
-from watcher.cli import JoinNodesOption, PollIntervalOption, PrometheusOption, StaleAfterOption, run_watch
+import os
+from typing import Annotated, Final
+
+from loadaware.base.errors import ConfigError
+from loadaware.base.flags import KubeconfigOption, ListenOption, LogFormatOption, LogLevelOption, option
+from loadaware.base.kube.errors import KubeError
+from loadaware.base.serving import LogLevel, parse_address, run_until_stopped, set_up_logging
+from loadaware.cli.options import ConfigFile, PollIntervalOption, PrometheusOption, StaleAfterOption, effective_config
+from watcher.server import serve_watcher
+
+# logrus's names for levels, which load-watcher's LOG_LEVEL takes.
+_GO_LEVELS: Final = {"trace": "debug", "warn": "warning", "fatal": "error", "panic": "error"}
 
 
 def command(
@@ -11,22 +19,39 @@ def command(
     prometheus: PrometheusOption = None,
     listen: ListenOption = None,
     kubeconfig: KubeconfigOption = None,
-    join_nodes: JoinNodesOption = False,
+    join_nodes: Annotated[
+        bool, option("--join-nodes", "Report series under the names of the cluster's nodes. --kubeconfig implies it.")
+    ] = False,
     poll_interval: PollIntervalOption = None,
     stale_after: StaleAfterOption = None,
     log_format: LogFormatOption = None,
     log_level: LogLevelOption = None,
 ) -> None:
     """Run the watcher alone, as a drop-in for load-watcher."""
-    settings = load_config(config).settings
-    run_watch(
-        settings.metric_provider,
-        prometheus=prometheus,
-        listen=listen or (settings.listen if "listen" in settings.model_fields_set else None),
-        kubeconfig=kubeconfig or settings.kubeconfig,
-        join_nodes=join_nodes,
-        poll_interval=poll_interval or settings.poll_interval,
-        stale_after=stale_after or settings.stale_after,
-        log_format=log_format,
-        log_level=log_level,
-    )
+    flags = {"listen": listen, "kubeconfig": kubeconfig, "poll_interval": poll_interval, "stale_after": stale_after}
+    settings = effective_config(config, prometheus, flags).settings
+    # In a pod, load-watcher's Service must reach us with no change to its manifest.
+    open_to_all = os.environ.get("KUBERNETES_SERVICE_HOST") and "listen" not in settings.model_fields_set
+    join_nodes = join_nodes or settings.kubeconfig is not None
+    set_up_logging(log_format, log_level or _level_from_environment())
+    try:
+        run_until_stopped(
+            serve_watcher(
+                settings.metric_provider,
+                listen=parse_address(":2020" if open_to_all else settings.listen),
+                poll_interval=settings.poll_interval,
+                stale_after=settings.stale_after,
+                kubeconfig=settings.kubeconfig,
+                join_nodes=join_nodes,
+            )
+        )
+    except KubeError as error:
+        hint = "" if join_nodes else ". With no source named, metrics-server is used: see --prometheus"
+        raise ConfigError(f"{error}{hint}") from None
+
+
+def _level_from_environment() -> str:
+    named = os.environ.get("LOG_LEVEL", "").strip().lower() or LogLevel.info
+    if (level := _GO_LEVELS.get(named, named)) not in LogLevel.__members__:
+        raise ConfigError(f"LOG_LEVEL must be one of {', '.join(LogLevel)}")
+    return level

@@ -99,8 +99,9 @@ def overridden(config: Config, changes: Mapping[str, Any]) -> Config:
 
 
 def _by_key(section: Settings | Mapping[str, Any]) -> dict[str, Any]:
-    """Under the names that a file has, which are then the ones in an error."""
-    return {to_camel(name): value for name, value in dict(section).items()}
+    """The keys that were given, under the names that a file has, which are then the ones in an error."""
+    given = section.model_fields_set if isinstance(section, Settings) else section
+    return {to_camel(name): value for name, value in dict(section).items() if name in given}
 
 
 def _sole(documents: list[dict[str, Any]]) -> dict[str, Any]:

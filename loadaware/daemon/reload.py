@@ -1,10 +1,8 @@
 """Applies a changed configuration file, whole or not at all."""
 
 import asyncio
-import fcntl
 import logging
 import signal
-import sys
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -83,7 +81,7 @@ class Reloader(Job):
                 await asyncio.wait_for(self._asked.wait(), _CHECK_INTERVAL)
             identity, asked = identity_of(self._path), self._asked.is_set()
             self._asked.clear()
-            if asked or (identity != self._seen and identity == previous and not _is_being_written(self._path)):
+            if asked or (identity != self._seen and identity == previous):
                 # A rename brings another inode, and never leaves the path without a file.
                 renamed = bool(self._seen) and identity[:1] != self._seen[:1]
                 await self._reload(identity, known_whole=asked or renamed)
@@ -123,19 +121,6 @@ class Reloader(Job):
         if any(stands_by or spec not in new.profiles for spec in guarding):
             return "release a gang or let protected pods be preempted"
         return ""
-
-
-def _is_being_written(path: Path | None) -> bool:
-    """Linux grants no read lease on a file that is open for writing. Only the file's owner may ask."""
-    if sys.platform == "linux" and path:
-        try:
-            with path.open("rb") as file:
-                # A writer that comes meanwhile is announced by a signal, and the default one would end the process.
-                fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)
-                fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK)
-        except OSError as error:
-            return isinstance(error, BlockingIOError)
-    return False
 
 
 def _changed_for_restart(old: Config, new: Config) -> list[str]:

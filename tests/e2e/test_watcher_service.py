@@ -64,6 +64,7 @@ def test_with_a_kubeconfig_it_reports_under_node_names(prometheus, exporter, con
         ([], {}, "no kubeconfig at"),
         ([], {"METRICS_PROVIDER_NAME": "Promethues"}, "'Prometheus'"),
         (["--poll-interval", "soon"], {}, "duration"),
+        (["--prometheus", "{url}", "--poll-interval", "5m", "--stale-after", "1m"], {}, "must be longer than"),
         (["--prometheus", "{url}", "--listen", "{address}"], {}, "cannot listen on"),
     ],
 )

@@ -111,7 +111,7 @@ class Source(Provider):
         for signal, span in request.spans.items():
             start, end = span.start, span.end
             if not request.backfill:
-                start, end = self.clock() + request.ahead - (end - start), math.inf
+                start, end = self.clock() - (end - start), math.inf
             series = [
                 Series(names, *zip(*inside, strict=True), cluster)
                 for (names, cluster), points in self.samples[signal].items()

@@ -22,6 +22,11 @@ def test_a_matcher_reaches_every_selector_and_nothing_else(query, expected):
     assert promql.with_matcher(query, "cluster", "p") == expected.replace("{C", '{cluster="p"')
 
 
+def test_a_label_of_prometheus_3_is_quoted():
+    assert promql.with_matcher("x", "k8s.cluster.name", "a") == 'x{"k8s.cluster.name"="a"}'
+    assert promql.selectors('sum by ("k8s.node.name") ({"system.cpu", "a.b"="c"})') == ['{"system.cpu", "a.b"="c"}']
+
+
 def test_a_value_stays_a_value():
     narrowed = promql.with_matcher("x", "cluster", 'a"} or y{b="\\\n')
     assert narrowed == r'x{cluster="a\"} or y{b=\"\\\n"}'
@@ -35,6 +40,8 @@ def test_a_value_stays_a_value():
         ('instance:node_cpu_utilisation:rate1m{a="b"}', 60),
         ('rate(x{a=~"[9h]"}[1m30s])', 90),
         ("rate(x[$__interval])", 0),
+        ("rate(x[300])", 300),
+        ("max_over_time(x[ 1_200.5 :1m])", 1200.5),
         ("x", 0),
     ],
 )

@@ -207,25 +207,6 @@ async def test_load_watcher_in_front_of_metrics_server_gives_only_latest(serve, 
     assert watcher.snapshot.signals[CPU].smoothing == 0
 
 
-async def test_prometheus_is_asked_ahead_after_its_clock_is_set_back(serve, watch):
-    source = await serve(FakePrometheus())
-    source.set("old", 0.1, ages=range(0, 1000, 20))
-    watcher = await watch(source, nodes("old", "new"))
-    await watcher.poll()
-    taken_at = watcher.snapshot.signals[CPU].latest_time[1]
-    source.skew = -600
-    for _ in range(3):
-        await watcher.poll()
-    assert float(source.requests[-1].query["time"]) > source.now() + 60
-    for _ in range(2):
-        source.skew += 20
-        source.set("new", 0.7, ages=[0])
-        await watcher.poll()
-        await watcher.poll()
-    assert latest(watcher) == {"new": 0.7, "old": 0.1}
-    assert watcher.snapshot.signals[CPU].latest_time[1] == taken_at
-
-
 @pytest.mark.parametrize("answer", ["nothing", "an old sample", 400, 403, 404])
 async def test_a_proxy_that_serves_only_the_node_queries_will_do(serve, watch, answer):
     async def narrow(request, response):

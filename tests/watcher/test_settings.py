@@ -6,8 +6,7 @@ from pydantic import TypeAdapter, ValidationError
 from loadaware.base.kube.quantity import parse_quantity
 from loadaware.base.serving import parse_address
 from loadaware.base.settings import Duration
-from watcher.cli import resolve_provider
-from watcher.settings import ProviderSettings, environment_overrides
+from watcher.settings import ProviderSettings, environment_overrides, resolve_provider
 
 DURATION = TypeAdapter(Duration)
 
@@ -75,7 +74,6 @@ def test_the_type_follows_from_what_is_given():
         ({"type": "LoadWatcher"}, "needs an address"),
         ({"signals": {"gpu": {"query": "x"}}}, "only CPU and memory"),
         ({"type": "Prometheus", "signals": {"CPU": {"query": "x"}}}, "built in"),
-        ({"type": "Prometheus", "nodeLabel": "k8s.node.name"}, "letters, digits"),
         ({"type": "Datadog", "clusterName": "a} by {x"}, "tag value"),
         ({"tokken": "s3cret"}, "tokken"),
     ],

@@ -55,12 +55,10 @@ class Request:
     # The spacing of samples to aim for, where the source lets us choose.
     step: float = 15.0
     timeout: float = 10.0
-    # True when reading the past. Otherwise every span ends now, plus `ahead`.
+    # True when reading the past. Otherwise every span ends now.
     backfill: bool = False
     # The cluster's nodes by name, if they are known.
     nodes: Mapping[str, NodeIdentity] | None = None
-    # Seconds by which the spans reach past now, to see what a source whose clock was set back holds already.
-    ahead: float = 0.0
 
 
 class Series(msgspec.Struct, frozen=True, gc=False):

@@ -62,7 +62,9 @@ class PrometheusProvider(Provider):
         # Azure's service may answer in another case than it was asked in.
         named = settings.node_label
         self._labels = tuple(dict.fromkeys((named, named.lower()))) if named else NODE_LABELS
-        self._by = f"by ({', '.join(dict.fromkeys((*self._labels, self._client.cluster_label)))})"
+        self._by = (
+            f"by ({', '.join(map(promql.label_name, dict.fromkeys((*self._labels, self._client.cluster_label))))})"
+        )
         self._discovered: dict[str, tuple[_Query, float]] = {}
         # The scrape interval of the raw CPU series and the query over them, if there are any; and when to look again.
         self._raw_cpu: tuple[float | None, _Query] | None = None
@@ -82,8 +84,7 @@ class PrometheusProvider(Provider):
         async def read_signal(signal: str) -> Answer:
             span = request.spans[signal]
             if now is not None:
-                end = now + request.ahead
-                span = Span(end - (span.end - span.start), end)
+                span = Span(now - (span.end - span.start), now)
             if signal in self._configured:
                 answer = await self._run(self._configured[signal], span, request)
             else:

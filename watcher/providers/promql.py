@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Final
 
 from loadaware.base.settings import parse_duration
@@ -24,6 +25,11 @@ _RULE_RANGE: Final = re.compile(r"[\w:]+:\w*?rate(\d+[smh])\b")
 def quote(value: str) -> str:
     """`value` as a PromQL string literal."""
     return json.dumps(value, ensure_ascii=False)
+
+
+def label_name(name: str) -> str:
+    """Prometheus 3 takes any name in quotes, such as OpenTelemetry's `k8s.node.name`. Older ones take no quotes."""
+    return name if name.isascii() and name.isidentifier() else quote(name)
 
 
 def duration(seconds: float) -> str:
@@ -56,15 +62,19 @@ def with_matcher(query: str, label: str, value: str, operator: str = "=") -> str
     for token in reversed(list(_selector_tokens(query))):
         name, _, rest = token[0].partition("{")
         others = rest[:-1].strip()
-        matchers = f"{label}{operator}{quote(value)}" + (f",{others}" if others else "")
+        matchers = f"{label_name(label)}{operator}{quote(value)}" + (f",{others}" if others else "")
         query = f"{query[: token.start()]}{name.rstrip()}{{{matchers}}}{query[token.end() :]}"
     return query
 
 
 def ranges(query: str) -> list[float]:
-    """The seconds in each `[5m]` of a query."""
-    texts = (token["range"] for token in _TOKEN.finditer(query) if token["range"])
-    return [parse_duration(text) for text in texts if re.fullmatch(r"\s*([1-9]\d{0,8}(ms|[smhdw]))+\s*", text)]
+    """The seconds in each `[5m]` or `[300]` of a query."""
+    seconds = []
+    for token in _TOKEN.finditer(query):
+        # Such as Grafana's `[$__interval]`, which the source will refuse.
+        with suppress(ValueError):
+            seconds.append(parse_duration((token["range"] or "").replace("_", "")))
+    return seconds
 
 
 def smoothing(query: str) -> float:

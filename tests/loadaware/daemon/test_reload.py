@@ -75,13 +75,3 @@ async def test_a_renamed_file_is_whole_and_eviction_can_be_stopped_in_place(star
     await eventually(lambda: live.settings.eviction.mode == "enforce")
     path.write_text("eviction: {mode: 'off'}")
     await eventually(lambda: live.settings.eviction.mode == "off")
-
-
-async def test_a_file_is_not_read_while_its_writer_has_it_open(start, path):
-    live, reloader = start("{}")
-    old = live.config
-    with path.open("w") as file:
-        print(HARMLESS, file=file, flush=True)
-        await asyncio.sleep(0.2)
-        assert (live.config, list(reloader.findings())) == (old, [])
-    await eventually(lambda: live.settings.extender.margin == 7)
