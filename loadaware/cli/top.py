@@ -73,13 +73,15 @@ def print_nodes(nodes: Sequence[NodeRow], limit: int, order: Order = Order.load)
 
 
 def _row(node: NodeRow) -> Sequence[object]:
-    flags = [*(f"evict:{each}" for each in node.need_evict), *["not-ready"] * (not node.ready)]
-    flags += ["cordoned"] * node.cordoned
+    flags = [f"evict:{resource}" for resource in node.need_evict]
+    flags += [f"hot:{resource}" for resource in node.hot if resource not in node.need_evict]
+    flags += ["not-ready"] * (not node.ready) + ["cordoned"] * node.cordoned
     return (
         node.name,
         styled(node.state, "" if node.state == "fresh" else "yellow"),
         duration(node.sample_age),
-        *(_use(share, node.state) for share in (node.cpu, node.mem)),
+        _use(node.cpu, node.state, hot="cpu" in node.hot),
+        _use(node.mem, node.state, hot="mem" in node.hot),
         *map(percent, (node.cpu_requested, node.mem_requested)),
         *(f"{held:+.0%}" if abs(held) >= 0.005 else None for held in (node.cpu_held, node.mem_held)),
         node.pods,
@@ -89,7 +91,5 @@ def _row(node: NodeRow) -> Sequence[object]:
     )
 
 
-def _use(share: float | None, state: str) -> Text:
-    if share is None or state != "fresh":
-        return styled(percent(share), "dim")
-    return styled(percent(share), "red" if share >= 0.9 else "yellow" if share >= 0.75 else "")
+def _use(share: float | None, state: str, *, hot: bool) -> Text:
+    return styled(percent(share), "red" if hot else "" if state == "fresh" else "dim")

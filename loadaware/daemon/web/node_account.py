@@ -13,7 +13,6 @@ from loadaware.core.cluster.usage import Usage
 from loadaware.core.cluster.view import Nodes
 from loadaware.core.nodescore.status import Pools
 from loadaware.daemon.web.nodes import NodeRow, node_columns
-from loadaware.eviction.hot_nodes import Heat
 from loadaware.eviction.report import PodRow, Report, as_in_node_score
 from watcher.snapshot import CPU, MEMORY
 
@@ -52,7 +51,7 @@ class NodeAccount(msgspec.Struct, rename="camel"):
     expected: Amount
     # Load that the newest sample still shows, of pods that have gone.
     departed: Amount
-    # By "cpu" and "mem": the share above which the node needs relief.
+    # By "cpu" and "mem": the share of allocatable above which the node is hot.
     thresholds: dict[str, float]
     eviction: str
     notes: list[str]
@@ -63,8 +62,8 @@ def node_account(
 ) -> NodeAccount:
     nodes = Nodes(cluster, cluster.rows.find([name]), cluster.clock())
     row, node = nodes.rows.item(0), NodeRow(*(column[0] for column in node_columns(pools, nodes)))
-    capacity = np.array([nodes.capacity(resource).item(0) for resource in RESOURCES])
-    shares = np.array([nodes.measured(resource).item(0) for resource in RESOURCES])
+    allocatable = np.array([nodes.allocatable(resource).item(0) for resource in RESOURCES])
+    shares = np.array([nodes.utilization(resource).item(0) for resource in RESOURCES])
     pods = list(cluster.pods_on.get(row, {}).values())
     use = np.array([usage.get(pod.key, Usage(math.nan, math.nan)) for pod in pods]).reshape(-1, 2)
     held = {key: cluster.holds.counted(hold)[:, 0] for key, hold in cluster.holds.by_key.items() if hold.row == row}
@@ -75,7 +74,7 @@ def node_account(
     unmeasured = sum(bool(pod.started_at) and pod.key not in usage for pod in pods)
     if unmeasured and usage:
         notes = [*notes, f"No use is known of {unmeasured} running pods, so theirs counts as unexplained."]
-    unexplained = np.maximum(shares * capacity - np.nansum(use, axis=0) + departed, 0)
+    unexplained = np.maximum(shares * allocatable - np.nansum(use, axis=0) + departed, 0)
     if unmeasured and not usage:
         unexplained[:] = math.nan
 
@@ -89,16 +88,16 @@ def node_account(
         )
         for index in np.argsort(-np.nan_to_num(use[:, tight], nan=-1), kind="stable").tolist()
     ]
-    rest = unexplained[tight] / capacity[tight] if capacity[tight] else math.nan
+    rest = unexplained[tight] / allocatable[tight] if allocatable[tight] else math.nan
     return NodeAccount(
         node=node,
         summary=_summary(node, RESOURCES[tight], accounts, rest),
-        used=Amount.of(*(shares * capacity).tolist()),
+        used=Amount.of(*(shares * allocatable).tolist()),
         pods=accounts,
         unexplained=Amount.of(*unexplained.tolist()),
         expected=Amount.of(*arriving.tolist()),
         departed=Amount.of(*(-departed).tolist()),
-        thresholds=_thresholds(cluster, pools, row),
+        thresholds=as_in_node_score({resource: nodes.threshold(resource).item(0) for resource in RESOURCES}),
         eviction=report.about(name)
         if node.state == "fresh"
         else "Nothing is evicted from a node without fresh metrics.",
@@ -113,11 +112,6 @@ def _pod_account(
     requests = Amount.of(*(pod.demand.requests.get(resource, 0.0) for resource in RESOURCES))
     stage = "terminating" if pod.terminating else stage
     return PodAccount(pod.key, pod.workload, stage, Amount.of(*use), requests, Amount.of(*held), verdicts.get(pod.key))
-
-
-def _thresholds(cluster: Cluster, pools: Pools, row: int) -> dict[str, float]:
-    in_force = Heat(cluster, pools.current.values(), max_hot_share=1).thresholds
-    return as_in_node_score({name: share for name, each in in_force.items() if (share := each.values.item(row)) <= 1})
 
 
 def _summary(node: NodeRow, resource: str, pods: list[PodAccount], unexplained: float) -> str:

@@ -12,13 +12,15 @@ from typing import Final
 import numpy as np
 
 from loadaware.base.arrays import FloatArray, share
+from loadaware.core.cluster.hot import above
 from loadaware.core.cluster.load import RESOURCES
 from loadaware.core.cluster.state import Cluster
 from loadaware.core.cluster.view import Nodes
 from loadaware.core.nodescore.status import Pools
 
 _MEANINGS: Final = {
-    "loadaware_node_use_ratio": "The newest sample as a share of capacity; absent unless fresh",
+    "loadaware_node_use_ratio": "The newest sample as a share of allocatable; absent unless fresh",
+    "loadaware_node_hot": "1 while the newest sample is above the node's threshold; absent otherwise",
     "loadaware_node_requested_ratio": "Requests as a share of allocatable",
     "loadaware_node_allocatable_ratio": "Allocatable as a share of capacity",
     "loadaware_node_held_ratio": "Holds as a share of allocatable; absent at 0",
@@ -48,8 +50,9 @@ def _lines(cluster: Cluster, pools: Pools) -> Iterator[str]:
     add("loadaware_node_sample_age_seconds", "", names, nodes.sample_age())
     for resource in RESOURCES:
         label, size = f',resource="{resource}"', nodes.allocatable(resource)
-        held = share(nodes.held(resource), size)
-        add("loadaware_node_use_ratio", label, names, nodes.measured(resource))
+        use, held = nodes.utilization(resource), share(nodes.held(resource), size)
+        add("loadaware_node_use_ratio", label, names, use)
+        add("loadaware_node_hot", label, names, np.where(above(use, nodes.threshold(resource)), 1.0, np.nan))
         add("loadaware_node_requested_ratio", label, names, share(nodes.requested(resource), size))
         add("loadaware_node_allocatable_ratio", label, names, share(size, nodes.capacity(resource)))
         add("loadaware_node_held_ratio", label, names, np.where(abs(held) > 1e-6, held, np.nan))

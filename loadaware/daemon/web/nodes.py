@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Iterator
+from itertools import compress
 from typing import Any, Final
 
 import msgspec
 import numpy as np
 
-from loadaware.base.arrays import share
+from loadaware.base.arrays import FloatArray, share
+from loadaware.core.cluster.hot import above
 from loadaware.core.cluster.load import RESOURCES
 from loadaware.core.cluster.state import Cluster
 from loadaware.core.cluster.view import Nodes
@@ -19,7 +21,7 @@ _SHORT_NAMES: Final = {CPU: "cpu", MEMORY: "mem"}
 
 
 class NodeRow(msgspec.Struct, rename="camel", gc=False):
-    """Use is a share of capacity, requests and holds are shares of allocatable."""
+    """Use, requests and holds are shares of allocatable. A stale node has the use that was last seen."""
 
     name: str
     state: str
@@ -36,8 +38,9 @@ class NodeRow(msgspec.Struct, rename="camel", gc=False):
     # As stored in the NodeScore that covers the node.
     resource_score: int | None
     scheduler_score: int | None
-    # "cpu", "mem" or both.
+    # Of "cpu" and "mem": those that are flagged in a NodeScore, and those above the node's threshold right now.
     need_evict: tuple[str, ...]
+    hot: tuple[str, ...] = ()
 
 
 class NodeList(msgspec.Struct):
@@ -84,7 +87,8 @@ class NodeDetail(msgspec.Struct, rename="camel"):
 def node_columns(pools: Pools, nodes: Nodes) -> Iterator[list[Any]]:
     """One list for each field of `NodeRow`. The arrays are read at once, so a caller may pause between lists."""
     names, states = nodes.names(), nodes.states()
-    use = [nodes.reported(resource) for resource in RESOURCES]
+    use = [nodes.reported(resource) * _scale(nodes, resource) for resource in RESOURCES]
+    hot = [above(nodes.utilization(resource), nodes.threshold(resource)).tolist() for resource in RESOURCES]
     shares = [
         share(amount(resource), nodes.allocatable(resource))
         for amount in (nodes.requested, nodes.held)
@@ -110,6 +114,12 @@ def node_columns(pools: Pools, nodes: Nodes) -> Iterator[list[Any]]:
             for name in flagged:
                 flags.setdefault(name, set()).add(_SHORT_NAMES[resource])
     yield [tuple(sorted(flags[name])) if name in flags else () for name in names]
+    yield [tuple(compress(_SHORT_NAMES.values(), marks)) for marks in zip(*hot, strict=True)]
+
+
+def _scale(nodes: Nodes, signal: str) -> FloatArray | float:
+    """Turns a reported share of capacity into one of allocatable. An extra signal keeps its own unit."""
+    return share(nodes.capacity(signal), nodes.allocatable(signal), otherwise=np.nan) if signal in RESOURCES else 1.0
 
 
 def node_detail(cluster: Cluster, pools: Pools, name: str) -> NodeDetail:
@@ -131,12 +141,17 @@ def _narrowest_last(pools: Pools) -> list[Pool]:
 
 
 def _signal(nodes: Nodes, name: str) -> Signal:
-    def window(seconds: int) -> Window:
-        std = nodes.take(nodes.cluster.load.signals[name].std[seconds])
-        held = share(nodes.held(name, seconds), nodes.allocatable(name)) if name in RESOURCES else np.array([np.nan])
-        return Window(seconds, *or_null(np.concatenate([nodes.reported(name, seconds), std, held])))
+    scale = _scale(nodes, name)
 
-    latest, age = or_null(nodes.reported(name))[0], or_null(nodes.sample_age(name), 1)[0]
+    def window(seconds: int) -> Window:
+        mean, std = (
+            nodes.reported(name, seconds) * scale,
+            nodes.take(nodes.cluster.load.signals[name].std[seconds]) * scale,
+        )
+        held = share(nodes.held(name, seconds), nodes.allocatable(name)) if name in RESOURCES else np.array([np.nan])
+        return Window(seconds, *or_null(np.concatenate([mean, std, held])))
+
+    latest, age = or_null(nodes.reported(name) * scale)[0], or_null(nodes.sample_age(name), 1)[0]
     return Signal(name, latest, age, list(map(window, WINDOWS)))
 
 

@@ -20,11 +20,12 @@ def pool_metrics(cluster: Cluster, pools: Pools) -> Iterator[Metric]:
         return GaugeMetricFamily(f"loadaware_pool_{name}", meaning, labels=["pool", *labels])
 
     states = family("nodes", "Nodes by the state of their load", "state")
+    hot = family("hot_nodes", "Nodes whose newest sample is above their threshold")
     flagged = family("flagged_nodes", "Nodes in nodeNeedEvict")
     threshold = family("evict_threshold_ratio", "evictThreshold of each NodeScore", "resource")
-    mean = family("mean_use_ratio", "Mean over fresh nodes, as a share of capacity", "resource")
-    highest = family("max_use_ratio", "That of the hottest fresh node, as a share of capacity", "resource")
-    requested = family("mean_requested_ratio", "Mean over fresh nodes, as a share of capacity", "resource")
+    mean = family("mean_use_ratio", "Mean over fresh nodes, as a share of allocatable", "resource")
+    highest = family("max_use_ratio", "That of the hottest fresh node, as a share of allocatable", "resource")
+    requested = family("mean_requested_ratio", "Mean over fresh nodes, as a share of allocatable", "resource")
     use_bands = family("use_band_nodes", "Fresh nodes in the ten points of use from `band` up", "resource", "band")
     score_bands = family("score_band_nodes", "Nodes in the ten points of a score from `band` up", "score", "band")
 
@@ -33,22 +34,23 @@ def pool_metrics(cluster: Cluster, pools: Pools) -> Iterator[Metric]:
         known, fresh = int(np.isfinite(nodes.sample_age()).sum()), nodes.subset(nodes.fresh())
         for state, count in {"fresh": len(fresh), "stale": known - len(fresh), "unknown": len(nodes) - known}.items():
             states.add_metric([name, state], count)
+        hot.add_metric([name], int(nodes.hot().sum()))
         flagged.add_metric([name], len(set().union(*pool.flagged.values())))
         for resource, limit in pool.thresholds.items():
             threshold.add_metric([name, resource], limit)
         for resource in RESOURCES:
-            use = fresh.measured(resource)
+            use = fresh.utilization(resource)
             _add_bands(use_bands, [name, resource], 100 * use)
             if len(fresh):
                 mean.add_metric([name, resource], use.mean())
                 highest.add_metric([name, resource], use.max())
                 requested.add_metric(
-                    [name, resource], share(fresh.requested(resource), fresh.capacity(resource)).mean()
+                    [name, resource], share(fresh.requested(resource), fresh.allocatable(resource)).mean()
                 )
         status = pool.source.status
         for kind, scores in (("resource", status.resource_node_score), ("scheduler", status.scheduler_node_score)):
             _add_bands(score_bands, [name, kind], np.fromiter(scores.values(), float))
-    yield from (states, flagged, threshold, mean, highest, requested, use_bands, score_bands)
+    yield from (states, hot, flagged, threshold, mean, highest, requested, use_bands, score_bands)
 
 
 def _add_bands(family: GaugeMetricFamily, labels: list[str], points: FloatArray) -> None:

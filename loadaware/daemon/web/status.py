@@ -16,6 +16,7 @@ from loadaware.base.http import json_reply
 from loadaware.base.kube.lease import Leadership
 from loadaware.base.pacing import paced
 from loadaware.base.throttle import Throttle
+from loadaware.core.cluster.hot import HYSTERESIS
 from loadaware.core.cluster.view import Nodes
 from loadaware.core.nodescore.status import Pools
 from loadaware.core.scoring.placer import Placer
@@ -93,6 +94,7 @@ class StatusPage(Job):
             "cpu": _totals(nodes, CPU),
             "mem": _totals(nodes, MEMORY),
             "thresholds": {name: as_in_node_score(pool.thresholds) for name, pool in self._pools.current.items()},
+            "hysteresis": HYSTERESIS,
             "observing": self._live.settings.observe.enabled,
             "findings": self._all_findings(),
         }
@@ -101,13 +103,10 @@ class StatusPage(Job):
 def _totals(nodes: Nodes, resource: str) -> dict[str, float] | None:
     """Over the nodes with fresh data, so that use and requests are shares of the same machines."""
     fresh = nodes.subset(nodes.fresh())
-    capacity, allocatable = fresh.capacity(resource), float(fresh.allocatable(resource).sum())
-    if not capacity.any() or not allocatable:
+    if not (allocatable := float(fresh.allocatable(resource).sum())):
         return None
-    return {
-        "used": float((fresh.reported(resource) * capacity).sum() / capacity.sum()),
-        "requested": float(fresh.requested(resource).sum()) / allocatable,
-    }
+    used = fresh.reported(resource) * fresh.capacity(resource)
+    return {"used": float(used.sum()) / allocatable, "requested": float(fresh.requested(resource).sum()) / allocatable}
 
 
 def _serving(body: bytes, content_type: str) -> Handler:

@@ -3,13 +3,12 @@
 import { clock, count, el, keyed, nodeLink, percent, quiet, RESOURCE_NAMES, table, tail, thresholdsOf } from "./dom.js";
 
 const MOST_PLANS = 20;
-// A node needs relief until it is this far below its threshold.
-const HYSTERESIS = 0.05;
 const MOST_NAMED = 3;
 
-const levels = (node) =>
+// A node needs relief until it is `hysteresis` below its threshold.
+const levels = (node, hysteresis) =>
   Object.entries(node.thresholds)
-    .filter(([resource, threshold]) => node.use[resource] > threshold - HYSTERESIS)
+    .filter(([resource, threshold]) => node.use[resource] > threshold - hysteresis)
     .map(([resource, threshold]) => `${RESOURCE_NAMES[resource]} ${percent(node.use[resource])} → ${percent(node.after[resource])}, threshold ${percent(threshold)}`)
     .join("; ");
 
@@ -38,7 +37,7 @@ export function evictionPanel(plan, status, nodes) {
   const part = (key, ...children) => keyed(key, el("div", ...children));
   return [
     part("state", plan.stopped.map((each) => el("p.bad", `Stopped: ${each.message}`)), plan.warnings.map((text) => el("p.warn", text)), verdict(plan, nodes)),
-    part("nodes", hot.map((node) => keyed(node.name, el("p", nodeLink(node.name), ` (${levels(node)}): ${node.summary}`)))),
+    part("nodes", hot.map((node) => keyed(node.name, el("p", nodeLink(node.name), ` (${levels(node, status.hysteresis)}): ${node.summary}`)))),
     part("victims", victims.length > 0 && table(["Node", "Pod", ">CPU", ">Memory", "Plan"], victims.map(victimRow), "cards")),
     part("notes",
       plan.nodes.length > MOST_PLANS && quiet(`${plan.nodes.length - MOST_PLANS} more nodes; see loadaware evict.`),

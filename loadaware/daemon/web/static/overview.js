@@ -68,7 +68,7 @@ export const tip = (node) => [
 
 export function hottest(nodes) {
   const old = (share) => el("span.quiet", share === null ? "?" : `was ${percent(share)}`);
-  const use = (node, share) => (node.state === "fresh" ? el(share >= 0.9 ? "strong.bad" : "span", percent(share)) : old(share));
-  const row = (node) => [node.name, nodeLink(node.name), use(node, node.cpu), use(node, node.mem), signedPercent(node.cpuHeld), node.schedulerScore];
+  const use = (node, resource) => (node.state === "fresh" ? el(node.hot.includes(resource) ? "strong.bad" : "span", percent(node[resource])) : old(node[resource]));
+  const row = (node) => [node.name, nodeLink(node.name), use(node, "cpu"), use(node, "mem"), signedPercent(node.cpuHeld), node.schedulerScore];
   return nodes.length ? table(["Node", ">CPU", ">Memory", ">CPU to come", ">Score"], nodes.map(row)) : quiet("No nodes.");
 }

@@ -50,7 +50,7 @@ def test_a_nodes_load_is_divided_among_its_pods_and_the_rest(world):
     ]
     # 90% of 8 cores less 5.5, and a quarter of 32 GiB less 2.
     assert (found.unexplained, found.expected) == (Amount(1.7, 6 * GIB), Amount(2, GIB))
-    assert found.thresholds == {"cpu": 0.85}
+    assert found.thresholds == {"cpu": 0.85, "mem": 0.85}
     assert found.summary.endswith("big uses most: 5 cores for a request of 1. No pod explains 21% of the node's CPU.")
 
 
