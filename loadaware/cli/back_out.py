@@ -32,12 +32,12 @@ def command(
     if output is Format.json:
         print_json({"pods": outcomes})
     elif outcomes:
-        rows = ([each.pod, each.controller, each.action, each.reason] for each in outcomes)
+        rows = ([pod.pod, pod.controller, pod.action, pod.reason] for pod in outcomes)
         print_table(["POD", "CONTROLLER", "ACTION", "REASON"], rows)
     else:
         say(f"No pod waits for the scheduler {' or '.join(names)}.")
     # Pods that are left are no failure: it would make an uninstall fail, and running again would not help.
-    raise typer.Exit(1 if any(each.action == "failed" for each in outcomes) else 0)
+    raise typer.Exit(1 if any(pod.action == "failed" for pod in outcomes) else 0)
 
 
 async def _back_out(kubeconfig: Path | None, names: list[str], dry_run: bool) -> list[WaitingPod]:

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 from contextlib import AsyncExitStack
+from typing import Final
 
 from loadaware.base.errors import ConfigError
 from loadaware.base.findings import Finding
@@ -12,7 +13,7 @@ from loadaware.cli.client import Client, DaemonError
 from loadaware.config.loader import Config
 from loadaware.config.placer import build_placer
 from loadaware.core.scoring.placer import Placer
-from loadaware.daemon.diagnosis.access import check_crds, check_namespace, check_rbac, needs
+from loadaware.daemon.diagnosis.access import check_installed, check_rbac, needs
 from loadaware.daemon.diagnosis.chart import check_monitoring, check_version_skew, check_webhook
 from loadaware.daemon.diagnosis.plugins import probe_plugins
 from loadaware.daemon.diagnosis.service import Findings
@@ -21,6 +22,12 @@ from watcher.join import NodeIdentity
 from watcher.nodes import list_nodes
 from watcher.poller import Watcher
 from watcher.providers import make_provider
+
+_CLUSTER_FIX: Final = "Check --kubeconfig, and that `kubectl get nodes` works with it."
+_FIX_FOR_STATUS: Final = {
+    401: "The credentials are refused: renew the kubeconfig's token or certificate.",
+    403: "Use credentials that the API server knows, and grant what the rbac check lists.",
+}
 
 
 async def check_set_up(config: Config) -> list[Finding]:
@@ -34,17 +41,17 @@ async def check_set_up(config: Config) -> list[Finding]:
             stack.push_async_callback(kube.close)
             namespace = settings.namespace or kube.namespace
             wanted = needs(config, placer, namespace)
-            access = [*await check_crds(kube, wanted), *await check_rbac(kube, wanted)]
+            access = [*await check_installed(kube, wanted), *await check_rbac(kube, wanted)]
             findings += [Finding("cluster", True, "the API server answers, and knows who we are"), *access]
-            findings += await check_namespace(kube, wanted)
             nodes = await list_nodes(kube)
             findings += await check_monitoring(kube, namespace)
             if settings.second_scheduler.version:
                 findings += await check_version_skew(kube, settings.second_scheduler.version)
             if settings.webhook.listen:
                 findings += await check_webhook(kube, settings.webhook, namespace)
-        except KubeError as error:
-            findings.append(Finding("cluster", False, str(error), _cluster_fix(error)))
+        except (KubeError, ValueError) as error:
+            fix = _FIX_FOR_STATUS.get(error.status) if isinstance(error, KubeError) else None
+            findings.append(Finding("cluster", False, str(error), fix or _CLUSTER_FIX))
         if nodes == []:
             findings.append(Finding("cluster", False, "the cluster has no nodes", "Check the kubeconfig's context."))
         if config.reads_metrics:
@@ -64,11 +71,11 @@ def check_daemon(client: Client, *, named: bool) -> list[Finding]:
         return [Finding("daemon", True, message, "Pass --url to ask a running daemon.")]
     return [
         Finding("daemon", True, f"a daemon answers at {client.url}"),
-        *(each for each in leaders.findings if each.check == "scheduler"),
+        *(finding for finding in leaders.findings if finding.check == "scheduler"),
         *(
-            Finding(each.check, False, f"the daemon reports: {each.message}", each.fix)
-            for each in dict.fromkeys([*own.findings, *leaders.findings])
-            if not each.ok and each.check != "scheduler"
+            Finding(finding.check, False, f"the daemon reports: {finding.message}", finding.fix)
+            for finding in dict.fromkeys([*own.findings, *leaders.findings])
+            if not finding.ok and finding.check != "scheduler"
         ),
     ]
 
@@ -106,12 +113,4 @@ async def _check_metrics(config: Config, kube: KubeApi | None, nodes: list[NodeI
         return findings
     # With no nodes to join them to, all series would seem to match.
     unchecked = Finding("join", True, "not checked, for want of the cluster's nodes", "Mend the cluster's fault first.")
-    return [*(each for each in findings if each.check != "join"), unchecked]
-
-
-def _cluster_fix(error: KubeError) -> str:
-    if error.status == 401:
-        return "The credentials are refused: renew the kubeconfig's token or certificate."
-    if error.status == 403:
-        return "Use credentials that the API server knows, and grant what the rbac check lists."
-    return "Check --kubeconfig, and that `kubectl get nodes` works with it."
+    return [*(finding for finding in findings if finding.check != "join"), unchecked]

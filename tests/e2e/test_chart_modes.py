@@ -12,11 +12,9 @@ from loadaware.base.kube.client import KubeApi
 from tests.support.chart import CHART, Release, helm
 from tests.support.daemon import run_loadaware, with_patience
 from tests.support.objects import node, node_score, pod
-from tests.support.process import ROOT
 from tests.support.waiting import wait_for
 
 NAMESPACE = Release.namespace
-RELEASED_CHART = ROOT / "tests" / "e2e" / "released" / "loadaware-0.1.0.tgz"
 
 
 @pytest.fixture
@@ -83,19 +81,9 @@ def test_it_installs_with_no_values_on_a_bare_cluster(install, control_plane):
     assert control_plane.get("PodDisruptionBudget", "loadaware", NAMESPACE)
 
 
-def test_an_upgrade_from_the_released_chart_works_and_steers_nothing_new(release, control_plane, prometheus):
+def test_a_cold_start_places_its_backlog_by_load_and_steers_no_unlabelled_pod(release, control_plane, prometheus):
     values = {"source": {"prometheus": prometheus.url}, "extraArgs": ["--poll-interval=0.5s"], "eviction": "enforce"}
-    release.apply(
-        values | {"config": {"eviction": {"taint": True}, "history": {"enabled": False}}}, chart=RELEASED_CHART
-    )
-    # As that release's daemon made it. Helm would refuse to take it over.
-    control_plane.create(node_score(namespace=NAMESPACE))
-    release.apply({}, "--reuse-values")
-    upgraded = release.template()
-    release.apply({}, "--reset-then-reuse-values")
-    assert release.template() == upgraded
-
-    # A cold start: the scheduler must not place this backlog before the daemon can advise it.
+    release.apply(values | {"config": {"eviction": {"taint": True}, "history": {"enabled": False}}})
     control_plane.create_all([node("hot"), *(pod(f"opted-in-{each}", scheduler="loadaware") for each in range(20))])
     prometheus.exporter.set("hot", cpu=0.99, mem=0.5)
     prometheus.wait_for_scrape()

@@ -47,13 +47,12 @@ class Release:
         self.webhook_port = free_port()
         control_plane.create_namespace(self.namespace, {"pod-security.kubernetes.io/enforce": "restricted"})
 
-    def apply(self, values, *flags, chart=CHART):
+    def apply(self, values, *flags):
         """Installs or upgrades, and gives the notes."""
-        if chart == CHART:
-            # The API server must never dial a Service's address, which is not ours on this machine.
-            loopback = {"port": self.webhook_port, "url": f"https://127.0.0.1:{self.webhook_port}"}
-            values = values | {"steering": values.get("steering", {}) | loopback}
-        return helm("upgrade", "--install", "loadaware", chart, *self._cluster, *flags, values=values)
+        # The API server must never dial a Service's address, which is not ours on this machine.
+        loopback = {"port": self.webhook_port, "url": f"https://127.0.0.1:{self.webhook_port}"}
+        values = values | {"steering": values.get("steering", {}) | loopback}
+        return helm("upgrade", "--install", "loadaware", CHART, *self._cluster, *flags, values=values)
 
     def get(self, kind, name="loadaware"):
         return self._api.get(kind, name, self.namespace)

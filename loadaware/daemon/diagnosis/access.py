@@ -1,6 +1,5 @@
 """What the enabled features need of the API server, and whether it is there and allowed."""
 
-import asyncio
 from collections.abc import Iterator
 from typing import Final, NamedTuple
 
@@ -8,6 +7,7 @@ import msgspec
 
 from loadaware.base.findings import Finding
 from loadaware.base.kube.client import KubeApi
+from loadaware.base.kube.decoding import decode
 from loadaware.base.kube.errors import KubeError
 from loadaware.config.loader import Config
 from loadaware.config.profiles import binds
@@ -33,6 +33,7 @@ _CONSTRAINTS_READ: Final = (
     ("", "persistentvolumes"),
     ("storage.k8s.io", "csinodes"),
 )
+# The group that a plugin reads if its usual one is not installed.
 _OLDER_GROUPS: Final = {"scheduling.x-k8s.io": "scheduling.sigs.k8s.io"}
 
 
@@ -132,86 +133,52 @@ def _plugin_needs(config: Config, placer: Placer, namespace: str) -> Iterator[Ne
 
 
 async def check_rbac(kube: KubeApi, wanted: list[Need]) -> list[Finding]:
-    """For the credentials that `kube` has. Raises KubeError."""
-    if any(need.group in _OLDER_GROUPS for need in wanted):
-        served = await _groups(kube)
-        wanted = [need._replace(group=_served_as(need.group, served)) for need in wanted]
-    findings = []
+    """For the credentials that `kube` has. Raises KubeError, or ValueError for a malformed reply."""
+    served = {group.name for group in (await _discover(kube, "/apis")).groups}
+    renamed = {usual: older for usual, older in _OLDER_GROUPS.items() if usual not in served and older in served}
+    denials = []
     for need in wanted:
-        verbs = need.verbs.split()
-        allowed = await asyncio.gather(*(_allowed(kube, need, verb) for verb in verbs))
-        if denied := [verb for verb, is_allowed in zip(verbs, allowed, strict=True) if not is_allowed]:
-            findings.append(_denial(need, denied))
+        need = need._replace(group=renamed.get(need.group, need.group))
+        if denied := [verb for verb in need.verbs.split() if not await _allowed(kube, need, verb)]:
+            denials.append(_denial(need, denied))
     features = ", ".join(dict.fromkeys(need.feature for need in wanted))
-    return findings or [Finding("rbac", True, f"every call is allowed that these need: {features}")]
+    return denials or [Finding("rbac", True, f"every call is allowed that these need: {features}")]
 
 
-async def check_crds(kube: KubeApi, wanted: list[Need]) -> list[Finding]:
-    """Discovery needs no RBAC, so a missing CRD is told apart from a missing rule. Raises KubeError."""
-    served, findings = await _groups(kube), []
+async def check_installed(kube: KubeApi, wanted: list[Need]) -> list[Finding]:
+    """An access review passes even for a CRD or a namespace that does not exist. Raises as `check_rbac` does."""
+    served, findings = {group.name for group in (await _discover(kube, "/apis")).groups}, []
     for need in wanted:
-        if need.feature in _PLUGIN_READS and _served_as(need.group, served) not in served:
+        if need.feature in _PLUGIN_READS and not served & {need.group, _OLDER_GROUPS.get(need.group)}:
             message = f"{need.feature} reads {need.resource}.{need.group}, which the API server does not serve"
             findings.append(Finding("crd", False, message, "Install that CRD, or disable the plugin."))
     if any(need.group == _NODE_SCORES for need in wanted):
-        findings.append(await _node_score_crd(kube))
-    return findings
-
-
-async def check_namespace(kube: KubeApi, wanted: list[Need]) -> list[Finding]:
-    """An access review passes in a namespace that does not exist. We may well lack the right to look."""
-    findings = []
+        offered = (await _discover(kube, f"/apis/{API_VERSION}")).resources if _NODE_SCORES in served else []
+        if _Named("nodescores/status") in offered:
+            findings.append(Finding("crd", True, "the NodeScore CRD is installed"))
+        else:
+            message = "the NodeScore CRD is not installed, or has no status subresource"
+            findings.append(Finding("crd", False, message, "Run: kubectl apply -f deploy/crd.yaml"))
     for name in dict.fromkeys(need.namespace for need in wanted if need.namespace):
         try:
             await kube.request("GET", f"/api/v1/namespaces/{name}", timeout=_TIMEOUT)
         except KubeError as error:
+            # We may well lack the right to look, which is no fault.
             if error.status == 404:
                 message = f"the namespace {name} does not exist"
                 findings.append(Finding("cluster", False, message, "Create it, or correct --namespace."))
     return findings
 
 
-async def _node_score_crd(kube: KubeApi) -> Finding:
-    try:
-        resources = {each.name for each in (await _discover(kube, f"/apis/{API_VERSION}")).resources}
-    except KubeError as error:
-        if error.status != 404:
-            raise
-        resources = set()
-    if "nodescores/status" in resources:
-        return Finding("crd", True, "the NodeScore CRD is installed")
-    fault = "has no status subresource" if "nodescores" in resources else "is not installed"
-    return Finding("crd", False, f"the NodeScore CRD {fault}", "Run: kubectl apply -f deploy/crd.yaml")
-
-
-def _served_as(group: str, served: set[str]) -> str:
-    return _OLDER_GROUPS[group] if group not in served and _OLDER_GROUPS.get(group) in served else group
-
-
-async def _groups(kube: KubeApi) -> set[str]:
-    return {group.name for group in (await _discover(kube, "/apis")).groups}
-
-
 async def _discover(kube: KubeApi, path: str) -> _Discovery:
-    try:
-        return msgspec.json.decode(await kube.request("GET", path, timeout=_TIMEOUT), type=_Discovery)
-    except ValueError as error:
-        raise KubeError(f"the reply to GET {path} is malformed: {error}") from None
+    return decode(await kube.request("GET", path, timeout=_TIMEOUT), _Discovery)
 
 
 async def _allowed(kube: KubeApi, need: Need, verb: str) -> bool:
     resource, _, subresource = need.resource.partition("/")
     attributes = {"verb": verb, "group": need.group, "resource": resource, "subresource": subresource}
-    body = {
-        "apiVersion": "authorization.k8s.io/v1",
-        "kind": "SelfSubjectAccessReview",
-        "spec": {"resourceAttributes": attributes | {"namespace": need.namespace, "name": need.name}},
-    }
-    reply = await kube.request("POST", _REVIEWS, body=body, timeout=_TIMEOUT)
-    try:
-        return msgspec.json.decode(reply, type=_Review).status.allowed
-    except ValueError as error:
-        raise KubeError(f"the reply is not an access review: {error}") from None
+    review = {"spec": {"resourceAttributes": attributes | {"namespace": need.namespace, "name": need.name}}}
+    return decode(await kube.request("POST", _REVIEWS, body=review, timeout=_TIMEOUT), _Review).status.allowed
 
 
 def _denial(need: Need, verbs: list[str]) -> Finding:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Final, TypeVar
+from typing import Final
 
 import msgspec
 
@@ -16,8 +16,6 @@ from loadaware.config.steering import WebhookSettings
 from loadaware.core.cluster import wire
 from loadaware.core.cluster.matching import selects
 from loadaware.daemon.steering.webhook import PROBE_LABEL
-
-T = TypeVar("T")
 
 _MONITORING: Final = "/apis/monitoring.coreos.com/v1"
 # For each kind: its collection, the prefix of its selectors in a Prometheus, and our chart's value for its labels.
@@ -41,7 +39,7 @@ class _Prometheus(wire.Object):
 
 async def check_version_skew(kube: KubeApi, scheduler_version: str) -> list[Finding]:
     """Kubernetes allows a scheduler of the API server's minor version, or of the one before. Raises KubeError."""
-    version = _read(await kube.request("GET", "/version"), _Version)
+    version = decode(await kube.request("GET", "/version"), _Version)
     # Vendors write "30+".
     server = int(re.sub(r"\D", "", version.emulation_minor or version.minor) or 0)
     ours = int(scheduler_version.split(".")[1])
@@ -59,7 +57,7 @@ async def check_webhook(kube: KubeApi, settings: WebhookSettings, namespace: str
     """A webhook that fails open fails in silence, so have the API server call it. Raises KubeError."""
     probe = {"metadata": {"generateName": "loadaware-probe-", "labels": {PROBE_LABEL: "asked"}}}
     leases = f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases"
-    stored = _read(await kube.request("POST", leases, params={"dryRun": "All"}, body=probe), wire.Object)
+    stored = decode(await kube.request("POST", leases, params={"dryRun": "All"}, body=probe), wire.Object)
     if (stored.metadata.labels or {}).get(PROBE_LABEL) == "answered":
         return [Finding("webhook", True, "the API server reaches the webhook")]
     fix = (
@@ -77,7 +75,7 @@ async def check_monitoring(kube: KubeApi, namespace: str) -> list[Finding]:
             path, label = f"{_MONITORING}/namespaces/{namespace}/{collection}", "app.kubernetes.io/name=loadaware"
             async for ours in list_objects(kube, path, wire.Object, {"labelSelector": label}):
                 home = decode(await kube.request("GET", f"/api/v1/namespaces/{namespace}"), wire.Object)
-                servers = [each async for each in list_objects(kube, f"{_MONITORING}/prometheuses", _Prometheus)]
+                servers = [server async for server in list_objects(kube, f"{_MONITORING}/prometheuses", _Prometheus)]
                 findings.append(_selection(kind, ours.metadata, home.metadata, servers))
     return findings
 
@@ -106,10 +104,3 @@ def _changes_to_select(kind: str, ours: wire.Metadata, home: wire.Metadata, serv
     # With no selector, a Prometheus looks in its own namespace.
     if not (server.metadata.namespace == home.name if namespaces is None else selects(namespaces, home.labels or {})):
         yield f"make its {prefix}NamespaceSelector match the namespace {home.name}"
-
-
-def _read(reply: bytes, kind: type[T]) -> T:
-    try:
-        return decode(reply, kind)
-    except ValueError as error:
-        raise KubeError(f"the API server's reply is malformed: {error}") from None

@@ -9,7 +9,7 @@ from loadaware.core.scoring.placer import Placer
 def plugin_findings(placer: Placer) -> Iterator[Finding]:
     for profile in placer.profiles.values():
         for plugin in profile.implementing("input_findings"):
-            yield from profile.guarded(plugin, lambda each: list(each.input_findings()), plugin) or ()
+            yield from profile.guarded(plugin, lambda checked: list(checked.input_findings()), plugin) or ()
 
 
 async def probe_plugins(placer: Placer) -> list[Finding]:

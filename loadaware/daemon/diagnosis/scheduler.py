@@ -15,8 +15,8 @@ _CLOCK_SLACK: Final = 2.0
 _WIRING: Final = "`loadaware scheduler-config --url URL{}` prints"
 
 
-class Silence:
-    """Counts the pods that tell of a fault in a time, from `since` to `now`, during which no scheduler called."""
+class UnaskedPods:
+    """While no scheduler calls, from `since` to `now`: counts the pods that wait, and those placed without us."""
 
     def __init__(self, placer: Placer, since: float, now: float, patience: float) -> None:
         self._placer = placer

@@ -1,6 +1,7 @@
 """The checks of `doctor` that no other part of the daemon makes, and the route that gives all findings."""
 
 import asyncio
+import math
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Final
@@ -17,7 +18,7 @@ from loadaware.base.pacing import paced
 from loadaware.core.scoring.placer import Placer
 from loadaware.daemon.diagnosis.access import check_rbac, needs, serves_extender
 from loadaware.daemon.diagnosis.plugins import plugin_findings
-from loadaware.daemon.diagnosis.scheduler import Silence, never_called
+from loadaware.daemon.diagnosis.scheduler import UnaskedPods, never_called
 from loadaware.daemon.extender.service import Extender
 from loadaware.daemon.job import Job
 from loadaware.daemon.live_config import LiveConfig
@@ -52,7 +53,9 @@ class Diagnosis(Job):
         self._leadership, self._kube, self._namespace = leadership, kube, namespace
         self._all_findings, self._cluster = findings, placer.cluster
         self._serves_extender = serves_extender(self._live.config)
-        self._by_check: dict[str, list[Finding]] = {"rbac": [], "scheduler": []}
+        self._rbac: list[Finding] = []
+        self._rbac_config, self._rbac_checked_at = live.config, -math.inf
+        self._scheduler: list[Finding] = []
         # A follower is not meant to be called.
         self._leading_since = self._cluster.clock()
 
@@ -63,22 +66,21 @@ class Diagnosis(Job):
         ]
 
     def findings(self) -> Iterable[Finding]:
-        yield from self._by_check["rbac"]
-        yield from self._by_check["scheduler"]
+        yield from self._rbac
+        yield from self._scheduler
         yield from plugin_findings(self._placer)
         if not self._serves_extender:
             yield Finding("scheduler", True, "the extender is not served, so no scheduler is expected to call")
         elif not self._leadership.holds_lease:
             yield Finding("scheduler", True, "this replica is a follower, and the scheduler calls the leader")
-        elif not self._extender.last_called_at and not self._by_check["scheduler"]:
+        elif not self._extender.last_called_at and not self._scheduler:
             yield never_called()
 
     async def run(self) -> None:
-        async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self._keep_checking_rbac())
-            while True:
-                await self._next_round()
-                await self.check_scheduler()
+        while True:
+            await self._check_rbac()
+            await asyncio.sleep(max(self._live.settings.poll_interval, _SHORTEST_ROUND))
+            await self.check_scheduler()
 
     async def check_scheduler(self) -> None:
         now = self._cluster.clock()
@@ -86,28 +88,23 @@ class Diagnosis(Job):
             self._leading_since = now
         since = max(self._extender.last_called_at, self._leading_since)
         patience = max(2 * self._live.settings.poll_interval, _LEAST_PATIENCE)
-        silence = Silence(self._placer, since, now, patience)
+        unasked = UnaskedPods(self._placer, since, now, patience)
         if self._serves_extender and now - since > patience:
             pods = list(self._cluster.pods.values())
             async for start in paced(range(0, len(pods), _PODS_PER_SLICE)):
                 for pod in pods[start : start + _PODS_PER_SLICE]:
-                    silence.add(pod)
-        self._by_check["scheduler"] = list(silence.findings())
+                    unasked.add(pod)
+        self._scheduler = list(unasked.findings())
 
-    async def _keep_checking_rbac(self) -> None:
-        checked, due = None, 0.0
-        while True:
-            if self._live.config is not checked or self._cluster.clock() >= due:
-                config = self._live.config
-                # The watches report an API server that cannot be reached.
-                with suppress(KubeError):
-                    found = await check_rbac(self._kube, needs(config, self._placer, self._namespace))
-                    self._by_check["rbac"] = found
-                    checked, due = config, self._cluster.clock() + _RBAC_SECONDS * all(each.ok for each in found)
-            await self._next_round()
-
-    async def _next_round(self) -> None:
-        await asyncio.sleep(max(self._live.settings.poll_interval, _SHORTEST_ROUND))
+    async def _check_rbac(self) -> None:
+        config, now = self._live.config, self._cluster.clock()
+        passed = all(finding.ok for finding in self._rbac)
+        if passed and config is self._rbac_config and now < self._rbac_checked_at + _RBAC_SECONDS:
+            return
+        # The watches report an API server that cannot be reached.
+        with suppress(KubeError, ValueError):
+            self._rbac = await check_rbac(self._kube, needs(config, self._placer, self._namespace))
+            self._rbac_config, self._rbac_checked_at = config, now
 
     async def _reply(self, _: web.Request) -> web.Response:
         return json_reply(Findings(self._leadership.holds_lease, self._all_findings()))

@@ -60,7 +60,7 @@ class _Pod(wire.Wire):
 
     @property
     def owner(self) -> _Owner | None:
-        return next((each for each in self.metadata.owner_references if each.controller), None)
+        return next((owner for owner in self.metadata.owner_references if owner.controller), None)
 
 
 class _Template(msgspec.Struct, rename="camel", frozen=True):

@@ -92,20 +92,17 @@ class WebhookCertificate(ServedCertificate, Job):
                 tasks.create_task(self._watches.watch(path, store, {"fieldSelector": f"metadata.name={name}"}))
             while True:
                 changed.clear()
-                await self._try_to_reconcile()
+                try:
+                    await self._reconcile()
+                    self._problem = ""
+                except (KubeError, OSError, ValueError) as error:
+                    # After a conflict, the watch brings the other replica's write.
+                    if not (isinstance(error, KubeError) and error.status == 409):
+                        self._problem = f"the webhook's Secret {settings.secret} cannot be kept: {error}"
                 await asyncio.sleep(_SHORTEST_REST)
                 rest = _RETRY_SECONDS if self._problem else min(settings.certificate_lifetime / 30, _LONGEST_REST)
                 with suppress(TimeoutError):
                     await asyncio.wait_for(changed.wait(), rest)
-
-    async def _try_to_reconcile(self) -> None:
-        try:
-            await self._reconcile()
-            self._problem = ""
-        except (KubeError, OSError, ValueError) as error:
-            # After a conflict, the watch brings the other's write.
-            if not (isinstance(error, KubeError) and error.status == 409):
-                self._problem = f"cannot keep the webhook's certificate in the Secret {self._settings.secret}: {error}"
 
     async def _reconcile(self) -> None:
         settings, now = self._settings, datetime.now(UTC)

@@ -12,17 +12,7 @@
 {{ include "loadaware.name" . }}.{{ .Release.Namespace }}
 {{- end }}
 
-{{/* `helm upgrade --reuse-values` takes its defaults from the installed chart, which may lack these sections. */}}
-{{- define "loadaware.fillInValues" -}}
-{{- $steering := dict "enabled" true "namespaces" "labelled" "excludedNamespaces" list "timeoutSeconds" 2 "port" 9443 }}
-{{- $defaults := dict "steering" $steering "backOut" (dict "enabled" true) "priorityClass" (dict "create" true "value" 1000000000) }}
-{{- range $key, $default := $defaults }}
-  {{- $_ := set $.Values $key (mergeOverwrite $default (get $.Values $key | default dict)) }}
-{{- end }}
-{{- end }}
-
 {{- define "loadaware.hasWebhook" -}}
-{{- include "loadaware.fillInValues" . }}
 {{- if and (eq .Values.mode "scheduler") .Values.steering.enabled }}true{{ end }}
 {{- end }}
 

@@ -5,7 +5,6 @@ annotations:
   helm.sh/hook-weight: "-1"
   helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded,hook-failed
 {{- end }}
-{{- include "loadaware.fillInValues" . }}
 {{- if and (eq .Values.mode "scheduler") .Values.backOut.enabled }}
 {{- $name := print (include "loadaware.name" .) "-back-out" }}
 {{- $clusterName := print (include "loadaware.clusterName" .) ":back-out" }}

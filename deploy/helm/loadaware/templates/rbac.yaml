@@ -17,7 +17,7 @@
 apiVersion: v1
 kind: ServiceAccount
 {{ include "loadaware.metadata" (list . "" dict) }}
-  {{- with (.Values.serviceAccount).annotations }}
+  {{- with .Values.serviceAccount.annotations }}
   annotations: {{- toYaml . | nindent 4 }}
   {{- end }}
 ---

@@ -3,7 +3,7 @@ import pytest
 from loadaware.config.loader import config_from
 from loadaware.config.placer import build_placer
 from loadaware.daemon.diagnosis.access import needs
-from loadaware.daemon.diagnosis.scheduler import Silence
+from loadaware.daemon.diagnosis.scheduler import UnaskedPods
 from tests.support import objects
 from tests.support.world import START, World, as_pod, only
 
@@ -22,10 +22,10 @@ def pod(name, *, age=100, scheduled=None, refused=False, **fields):
 
 def faults(pods, config=OURS):
     """After a minute without a call."""
-    silence = Silence(World(config).placer, START - 60, START, patience=30)
+    unasked = UnaskedPods(World(config).placer, START - 60, START, patience=30)
     for each in pods:
-        silence.add(each)
-    return list(silence.findings())
+        unasked.add(each)
+    return list(unasked.findings())
 
 
 def test_pods_that_wait_for_a_scheduler_that_we_serve_are_a_fault():
