@@ -107,7 +107,7 @@ class Story(Job):
         await until(
             lambda: any(pool.source.status.node_need_evict.cpu for pool in pools.current.values()), pools.refreshes
         )
-        for node in [each for each in self._nodes() if each.need_evict][:_ROWS]:
+        for node in [node for node in self._nodes() if node.need_evict][:_ROWS]:
             use = f"CPU is at {percent(node.cpu)}, though its pods request {percent(node.cpu_requested)}"
             say(styled(f"{node.name} is flagged", "red"), f": {use}")
 

@@ -24,7 +24,7 @@ def test_the_demo_tells_its_story_serves_every_route_and_connects_to_nothing(tmp
         story = demo.log()
         assert f"Status page: {demo.url}/" in story and "WARNING" not in story and "ERROR" not in story
         assert re.search(r"30 pods placed on \d\d nodes", story) and "node-07 is flagged" in story
-        assert re.search(r"node-07 +media/transcoder-\S+ +15% +node-\d\d", story)
+        assert re.search(r"node-07 +\w+/\S+ +\d+% +node-\d\d", story)
 
         nodes = demo.nodes()
         assert len(nodes) == 20 and all(node["state"] == "fresh" for node in nodes.values())

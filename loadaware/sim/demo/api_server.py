@@ -103,7 +103,8 @@ class SimulatedApi(KubeApi):
         selected, since = _parse(path, params)[2], int((params or {}).get("resourceVersion") or 0)
         collection, queue = self._collections[selected.kind], asyncio.Queue[bytes]()
         missed = [(version, b"DELETED", *deleted) for version, deleted in collection.deleted.items() if version > since]
-        missed += [(each[0], b"MODIFIED", key, each[1]) for key, each in collection.items.items() if each[0] > since]
+        stored = collection.items.items()
+        missed += [(version, b"MODIFIED", key, encoded) for key, (version, encoded) in stored if version > since]
         for _, change, key, encoded in sorted(missed):
             if selected.covers(*key):
                 queue.put_nowait(_event(change, encoded))

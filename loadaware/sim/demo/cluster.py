@@ -18,11 +18,15 @@ from loadaware.sim.objects import ZONE, Manifest, timestamp
 
 _PODS: Final = "/api/v1/pods"
 _ZONES: Final = "abc"
-_SIZE: Final = (16.0, 64.0)
+# Cores and GiB. The kubelet keeps some for the system, as on a managed node.
+_CAPACITY: Final = (16.0, 64.0)
+_ALLOCATABLE: Final = (15.5, 58.0)
 _NODES_PER_COPY: Final = 20
 _NODES_PER_HOT_NODE: Final = 601
 _HOGS_PER_HOT_NODE: Final = 3
-_HOT_USE: Final = 0.95
+# Shares of capacity, as the metrics are. With its swing, a node that is not meant to be hot stays under the threshold.
+_HOT_USE: Final = 0.92
+_HIGHEST_OTHER_USE: Final = 0.7
 _MODEST: Final = [app for app in SERVICES if app.requests[0] <= 1]
 # Kubernetes' alphabet for generated names.
 _LETTERS: Final = "bcdfghjklmnpqrstvwxz2456789"
@@ -48,21 +52,29 @@ class SimulatedCluster:
     async def populate(self, hot_since: float) -> None:
         """Nodes at all sorts of load. The hot ones have been so since the given time."""
         long_ago = time.time() - 3 * 86400
-        async for node, name in paced(enumerate(self.names)):
-            labels = {ZONE: f"zone-{_ZONES[node % len(_ZONES)]}", "node.kubernetes.io/instance-type": "standard-16"}
-            self.api.put("/api/v1/nodes", objects.node(name, *quantities(*_SIZE).values(), labels=labels))
-            unrequested = np.array(_SIZE)
+        async for node in paced(range(len(self.names))):
+            self._publish_node(node)
+            unrequested = np.array(_ALLOCATABLE)
             copy = node // _NODES_PER_COPY
             hogs = _HOGS_PER_HOT_NODE if node in self.hot else 0
-            rest = _HOT_USE - hogs * HOG.use[0] / _SIZE[0] if hogs else self._random.triangular(0.1, 0.8, 0.3)
+            # What the services are to use. On a hot node, the hogs come on top.
+            target = (
+                _HOT_USE - hogs * HOG.use[0] / _CAPACITY[0]
+                if hogs
+                else self._random.triangular(0.1, _HIGHEST_OTHER_USE, 0.3)
+            )
             for app in self._random.choices(_MODEST if hogs else SERVICES, k=16):
-                after = self.metrics.level[node] + np.divide(app.use, _SIZE)
-                if after[0] <= rest and after[1] <= 0.7 and (unrequested - app.requests >= (3, 8)).all():
+                after = self.metrics.level[node] + np.divide(app.use, _CAPACITY)
+                if (
+                    after[0] <= target
+                    and after[1] <= _HIGHEST_OTHER_USE
+                    and (unrequested - app.requests >= (3, 8)).all()
+                ):
                     unrequested -= app.requests
                     self._add_running(app.copy(copy), node, long_ago)
             if hogs:
                 # The system's own load makes up the difference.
-                self.metrics.level[node, 0], self.metrics.swing[node] = rest, 0.01
+                self.metrics.level[node, 0], self.metrics.swing[node] = target, 0.01
             for _ in range(hogs):
                 self._add_running(HOG.copy(copy), node, hot_since - SMOOTHING)
 
@@ -78,7 +90,7 @@ class SimulatedCluster:
     def run_on(self, pod: SimulatedPod, node: int, at: float) -> None:
         """Bind the pod and start it."""
         pod.node, pod.started_at = node, at
-        self.metrics.change(node, np.divide(pod.app.use, _SIZE), at)
+        self.metrics.change(node, np.divide(pod.app.use, _CAPACITY), at)
         self._publish(pod)
 
     def replace_any(self) -> None:
@@ -98,12 +110,18 @@ class SimulatedCluster:
     def _add_running(self, app: App, node: int, at: float) -> None:
         self.run_on(self._new_pod(app, at), node, at)
 
+    def _publish_node(self, node: int) -> None:
+        labels = {ZONE: f"zone-{_ZONES[node % len(_ZONES)]}", "node.kubernetes.io/instance-type": "standard-16"}
+        manifest = objects.node(self.names[node], *quantities(*_CAPACITY).values(), labels=labels)
+        manifest["status"]["allocatable"] |= quantities(*_ALLOCATABLE)
+        self.api.put("/api/v1/nodes", manifest)
+
     def _publish(self, pod: SimulatedPod) -> None:
         self.api.put(_PODS, self.manifest(pod))
 
     def _replace(self, pod: SimulatedPod, node: int) -> None:
         del self.pods[pod.app.namespace][pod.name]
-        self.metrics.change(node, -np.divide(pod.app.use, _SIZE), time.time())
+        self.metrics.change(node, -np.divide(pod.app.use, _CAPACITY), time.time())
         self.api.delete(Target(_PODS, pod.app.namespace, pod.name))
         self.create(pod.app)
 

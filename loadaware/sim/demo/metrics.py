@@ -28,7 +28,7 @@ class SimulatedMetrics(Provider):
     signals = RESOURCES
 
     def __init__(self, names: Sequence[str], scrape_interval: float, random: np.random.Generator) -> None:
-        # By node and resource, as shares of the node: the load once every change shows.
+        # By node and resource, as shares of capacity: the load once every change shows.
         self.level = np.zeros((len(names), len(RESOURCES)))
         self.swing = random.uniform(0.01, 0.05, len(names))
         self._names = names
