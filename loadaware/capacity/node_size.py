@@ -37,7 +37,7 @@ class NodeSize(msgspec.Struct, frozen=True):
 def size_to_demand(nodes: Nodes, before: NodeSize | None) -> NodeSize | None:
     """That of the middle one of Karpenter's nodes. None if it has none here.
 
-    A size is kept while the pool has such a node. Otherwise each larger node that Karpenter happens to buy would raise it.
+    A size is kept while the pool has such a node. Otherwise each larger one that Karpenter buys would raise it.
     """
     nodes = nodes.subset(nodes.derive(_is_karpenters, _is_karpenters) > 0)
     cpu, memory = nodes.allocatable(CPU), nodes.allocatable(MEMORY)

@@ -1,6 +1,6 @@
 """Which nodes are sized together, and how a placeholder is kept on them.
 
-A NodeScore with a selector or a maximum is a pool. The nodes that are left over are reported by their cloud's node group.
+A NodeScore with a selector or a maximum is a pool. The other nodes are reported by their cloud's node group.
 """
 
 from collections import Counter
@@ -154,7 +154,7 @@ def _opposites(requirement: wire.Requirement) -> list[wire.Requirement]:
 
 
 def _with_taints(pool: NodePool, members: BoolArray, everything: Nodes) -> tuple[NodePool, BoolArray]:
-    """The pool's taints are those on most of its nodes. A node with others, such as a GPU's, is not there for its pods."""
+    """The pool's taints are those on most of its nodes. A node with others, such as a GPU's, is left out."""
     groups = [(taints, mask & members) for taints, mask in grouped(everything, _lasting_taints)]
     groups = [(taints, mask) for taints, mask in groups if all(taint.key != _CONTROL_PLANE for taint in taints)]
     counts = Counter[wire.Taint]()
