@@ -18,6 +18,7 @@ from typing import NamedTuple
 from benchmarks.replays.hot_minutes import HOT, UNPLACED, draw_scenario, span
 from loadaware.cli.client import print_table
 from loadaware.config.loader import load_config
+from loadaware.core.cluster.hot import DEFAULT_THRESHOLDS
 from loadaware.sim.replay.policies import WITH_DESCHEDULER, WITH_EVICTION, YOURS, Policy, baseline, with_descheduler
 from loadaware.sim.replay.scenario import load_scenario
 from loadaware.sim.replay.simulation import Simulation
@@ -91,7 +92,7 @@ def main():
     parser.add_argument("--seeds", type=int, nargs="+", default=range(101, 106))
     parser.add_argument("--draws", nargs="+", choices=TARGETS, default=TARGETS)
     parser.add_argument("--config", type=Path)
-    parser.add_argument("--threshold", type=float, default=0.8, help="a default install evicts at 0.9")
+    parser.add_argument("--threshold", type=float, default=DEFAULT_THRESHOLDS, help="for both CPU and memory")
     parser.add_argument("--results", type=Path, help="keeps each run's figures; a run that is there is not repeated")
     args = parser.parse_args()
     if not (data := os.environ.get("LOADAWARE_TEST_DATA")):

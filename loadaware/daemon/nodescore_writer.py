@@ -14,13 +14,14 @@ from loadaware.base.kube.client import KubeApi
 from loadaware.base.kube.errors import KubeError
 from loadaware.base.kube.lease import Leadership
 from loadaware.base.pacing import give_way
+from loadaware.core.cluster.hot import DEFAULT_THRESHOLDS
 from loadaware.core.cluster.state import Cluster
 from loadaware.core.nodescore.objects import (
     API_VERSION,
-    DEFAULT_THRESHOLD,
     NodeScoreObject,
     NodeScoreStatus,
     collection_path,
+    spec_with,
 )
 from loadaware.core.nodescore.status import Pool, Pools, status_of
 from loadaware.daemon.job import Job
@@ -28,13 +29,10 @@ from loadaware.daemon.live_config import LiveConfig
 from loadaware.daemon.watching.sync import ClusterSync
 from loadaware.daemon.watching.watches import Watches
 
-_DEFAULT_RESOURCE: Final = {"weight": 1, "evictThreshold": DEFAULT_THRESHOLD}
-_DEFAULT: Final = {
-    "apiVersion": API_VERSION,
-    "kind": "NodeScore",
-    "metadata": {"name": "default"},
-    "spec": {"cpu": _DEFAULT_RESOURCE, "mem": _DEFAULT_RESOURCE},
-}
+_KIND: Final = {"apiVersion": API_VERSION, "kind": "NodeScore"}
+_DEFAULT_SPEC: Final = spec_with(DEFAULT_THRESHOLDS)
+# What earlier releases gave the object `default`.
+_EARLIER_DEFAULT_SPEC: Final = spec_with(dict.fromkeys(DEFAULT_THRESHOLDS, 0.9))
 # etcd's default limit on a request.
 MAX_STATUS_BYTES: Final = 1536 * 1024
 _NODES_PER_INTERVAL: Final = 500
@@ -61,7 +59,8 @@ class NodeScoreWriter(Job):
         self._sync, self._watches, self._leadership = sync, watches, leadership
         self._kube, self._namespace = kube, namespace
         self._path = collection_path(self._namespace)
-        self._problems: dict[str, Finding] = {}
+        self._problems: list[Finding] = []
+        self._default_checked = False
         self._writes = Counter("loadaware_nodescore_writes", "NodeScore status writes", ["result"], registry=registry)
         for result in ("ok", "conflict", "too_large", "error"):
             self._writes.labels(result)
@@ -73,9 +72,7 @@ class NodeScoreWriter(Job):
 
     def findings(self) -> Iterable[Finding]:
         pools = self._pools.current
-        return list(self._problems.values()) or (
-            [Finding("nodescore", True, f"serving {', '.join(pools)}")] if pools else []
-        )
+        return self._problems or ([Finding("nodescore", True, f"serving {', '.join(pools)}")] if pools else [])
 
     async def run(self) -> None:
         if not (self._live.settings.node_score.enabled and self._live.config.reads_metrics):
@@ -93,29 +90,42 @@ class NodeScoreWriter(Job):
                 await until(lambda: objects.items and not self._pools.current, objects.changes, timeout=pause)
 
     async def _write_all(self) -> None:
-        problems = {}
-        if not self._pools.objects.items and not self._pools.objects.problem and (problem := await self._create()):
-            problems["default"] = problem
-        for name, pool in list(self._pools.current.items()):
-            problem = await self._write(pool)
-            if pool.problem:
-                problem = Finding(
-                    "nodescore", False, f"NodeScore {name}: {pool.problem}", "Correct the annotation", name
-                )
-            if problem:
-                problems[name] = problem
-        self._problems = problems
-        if self._leadership.holds_lease and self._pools.current and not problems:
+        problems = [await self._keep_default()]
+        for pool in list(self._pools.current.values()):
+            problems.append(await self._write(pool))
+            if pool.warning:
+                # A pool may be empty because it was scaled to zero.
+                fix = "Correct the annotation" if pool.problem else "Unless the pool is scaled to zero, correct it"
+                problems.append(Finding("nodescore", not pool.problem, pool.warning, fix, f"{pool.name} annotations"))
+        self._problems = [problem for problem in problems if problem]
+        if self._leadership.holds_lease and self._pools.current and all(problem.ok for problem in self._problems):
             self._in_step.set(self._cluster.clock())
 
-    async def _create(self) -> Finding | None:
+    async def _keep_default(self) -> Finding | None:
+        objects, default = self._pools.objects, self._pools.current.get("default")
+        if not self._leadership.holds_lease or objects.problem:
+            return None
         try:
-            if self._leadership.holds_lease:
-                await self._kube.request("POST", self._path, body=_DEFAULT)
+            if not objects.items:
+                body = _KIND | {"metadata": {"name": "default"}, "spec": _DEFAULT_SPEC}
+                await self._kube.request("POST", self._path, body=body)
+            elif default and default.source.spec == _EARLIER_DEFAULT_SPEC and not self._default_checked:
+                await self._upgrade_default()
+                self._default_checked = True
         except KubeError as error:
-            if error.status != 409:
+            if error.status not in (404, 409):
                 return self._failure("default", error)
         return None
+
+    async def _upgrade_default(self) -> None:
+        """Thresholds that an earlier release chose follow the present defaults. Those that a user chose stay."""
+        path = f"{self._path}/default"
+        metadata = msgspec.json.decode(await self._kube.request("GET", path))["metadata"]
+        writers = {entry["manager"] for entry in metadata.get("managedFields", ())}
+        # The API server names a writer after its User-Agent. Helm and `kubectl apply` also leave annotations.
+        if writers == {"loadaware"} and not metadata.get("annotations"):
+            patch = {"metadata": {"resourceVersion": metadata["resourceVersion"]}, "spec": _DEFAULT_SPEC}
+            await self._kube.request("PATCH", path, body=patch, content_type="application/merge-patch+json")
 
     async def _write(self, pool: Pool) -> Finding | None:
         # A profile that scores from a NodeScore's status would only feed that status back to itself.
@@ -145,7 +155,7 @@ class NodeScoreWriter(Job):
     async def _replace_status(self, source: NodeScoreObject, status: NodeScoreStatus) -> None:
         # With the version, a status computed for a spec that has since been edited is refused.
         metadata = {"name": source.metadata.name, "resourceVersion": source.metadata.resource_version}
-        body = msgspec.json.encode(_DEFAULT | {"metadata": metadata, "spec": source.spec, "status": status})
+        body = msgspec.json.encode(_KIND | {"metadata": metadata, "spec": source.spec, "status": status})
         if len(body) > MAX_STATUS_BYTES:
             raise KubeError(f"{len(body):,} bytes are more than etcd stores", status=413, reason="TooLarge")
         path = f"{self._path}/{source.metadata.name}/status"
@@ -156,7 +166,7 @@ class NodeScoreWriter(Job):
         if _is_too_large(error):
             fix = _POOL_ADVICE
         elif error.status == 403:
-            fix = "Grant create on nodescores and update on nodescores/status to the daemon's service account"
+            fix = "Grant the daemon create, get and patch on nodescores, and update on nodescores/status"
         else:
             fix = f"Check that the API server can be reached and that the namespace {self._namespace} exists"
         return Finding("nodescore", False, f"cannot write the NodeScore {name}: {error}", fix, name)

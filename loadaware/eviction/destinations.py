@@ -27,7 +27,7 @@ class Move:
     pod: Pod
     usage: Usage
     destination: str
-    # The shares of CPU and memory that the destination stays under.
+    # The shares of allocatable CPU and memory that the destination stays under.
     ceilings: tuple[float, float]
     # Why the source needs relief.
     cause: str
@@ -74,7 +74,7 @@ class Destinations:
         left = np.ones(len(nodes), bool)
         turned_down = {}
         flagged = np.isin(nodes.rows, self._cluster.rows.find(list(self._heat.hot)))
-        rejections = unsuitable_nodes(nodes, usage, self._ceilings(pod, profile, nodes))
+        rejections = unsuitable_nodes(nodes, usage, self._ceilings(profile, nodes))
         for reason, mask in (*((each.reason, each.mask) for each in rejections), ("it needs relief itself", flagged)):
             turned_down[reason] = int(np.count_nonzero(left & mask))
             left &= ~mask
@@ -88,17 +88,15 @@ class Destinations:
             turned_down |= {reason: int(np.count_nonzero(mask)) for reason, mask in pick.fit.rejected.items()}
             turned_down[f"the filters of profile {profile.name} refuse it"] = int(np.count_nonzero(pick.fit.feasible))
             return _nowhere(turned_down)
-        cpu, memory = self._ceilings(pod, profile, placer.view(pod, profile, [pick.node]))
+        cpu, memory = self._ceilings(profile, placer.view(pod, profile, [pick.node]))
         return Move(pod, usage, pick.node, (float(cpu[0]), float(memory[0])), cause)
 
-    def _ceilings(self, pod: Pod, profile: Profile, nodes: Nodes) -> list[FloatArray]:
-        """By resource. A node that has no threshold of its own is held to the source's."""
+    def _ceilings(self, profile: Profile, nodes: Nodes) -> list[FloatArray]:
         ceilings = []
         for resource in RESOURCES:
-            own, at_source = nodes.take(self._heat.thresholds[resource]), self._heat.threshold(pod.node_name, resource)
             # The profile's filters go by an estimate, but the node will feel the measured use.
-            admitted = min((each.usage_threshold(resource) for each in profile.at["filter"]), default=100) / 100
-            ceilings.append(np.minimum(np.where(np.isfinite(own), own, at_source) - self._headroom, admitted))
+            admitted = min((plugin.usage_threshold(resource) for plugin in profile.at["filter"]), default=100) / 100
+            ceilings.append(np.minimum(nodes.threshold(resource) - self._headroom, admitted))
         return ceilings
 
 

@@ -47,7 +47,7 @@ class Evictor:
 
     def heat(self, pools: Iterable[Pool]) -> Heat:
         heat = Heat(self.cluster, pools, self.settings.max_hot_share)
-        self._flagged_at = {name: min(self._flagged_at.get(name, self.now), self.now) for name in heat.hot}
+        self._flagged_at = {name: self._flagged_at.get(name, self.now) for name in heat.hot}
         if pause := self._pause:
             heat.stops.append(pause)
         return heat
@@ -73,6 +73,9 @@ class Evictor:
             departures.popleft()
         if not self.ledger.evictions and not self.ledger.backoffs:
             return []
+        for eviction in self.ledger.evictions:
+            # After a clock is set back, an eviction from the future would count for that much longer.
+            eviction.at, eviction.gone_at = min(eviction.at, self.now), min(eviction.gone_at, self.now)
         self.adopt(self.ledger)
         heat = self.heat(pools)
         notices = FollowUp(self._history, self.settings, self.ledger, heat, self.now).run()
@@ -94,7 +97,6 @@ class Evictor:
         selector = VictimSelector(
             cluster,
             self._history,
-            heat,
             settings,
             Protection(settings, self._placer, self.steers, self.now),
             Allowance(cluster, settings, self.ledger, self.budgets, self.now),

@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from typing import Final, Literal
 
 from loadaware.core.cluster.load import RESOURCES
-from loadaware.core.cluster.view import Nodes
 from loadaware.core.history.model import History
-from loadaware.eviction.hot_nodes import Heat
+from loadaware.eviction.hot_nodes import Heat, nodes_named
 from loadaware.eviction.ledger import LONGEST_BACKOFF, Eviction, Ledger
 from loadaware.eviction.payoff import PayoffReview
 from loadaware.eviction.settings import HOUR, EvictionSettings
@@ -16,6 +15,11 @@ from loadaware.eviction.settings import HOUR, EvictionSettings
 DOUBT_SECONDS: Final = 120.0
 
 EvictionOutcome = Literal["cooled", "cooled-anyway", "still-hot", "bounced", "unreplaced", "abandoned"]
+_VERDICTS: Final = {
+    "cooled": "has cooled after",
+    "cooled-anyway": "would have cooled without",
+    "still-hot": "is still hot after",
+}
 
 
 @dataclass(frozen=True)
@@ -37,13 +41,11 @@ class FollowUp:
 
     def __post_init__(self) -> None:
         self.cluster = self.history.cluster
-        self._payoff = PayoffReview(self.history, self.ledger, self.heat, self.now)
+        self._payoff = PayoffReview(self.history, self.ledger, self.now)
 
     def run(self) -> list[Notice]:
         ledger, notices, kept = self.ledger, [], []
         for each in ledger.evictions:
-            # After a clock is set back, an eviction from the future would count for that much longer.
-            each.at, each.gone_at = min(each.at, self.now), min(each.gone_at, self.now)
             self._follow_victim(each)
             if each.state == "requested" and self.now - each.at > DOUBT_SECONDS:
                 notices.append(Notice("abandoned", each, f"the eviction of {each.pod} did not take place"))
@@ -95,24 +97,15 @@ class FollowUp:
         if eviction.node not in cluster.nodes:
             eviction.state = "unknown"
             return
-        node = Nodes(cluster, cluster.rows.find([eviction.node]), cluster.clock())
+        node = nodes_named(cluster, eviction.node)
         lag = max(self.settings.cooldown, *(cluster.load.signals[resource].smoothing for resource in RESOURCES))
         if not node.fresh()[0] or self.now - node.sample_age()[0] < eviction.gone_at + lag:
             return
-        use = {resource: float(node.measured(resource)[0]) for resource in RESOURCES}
-        hot = any(use[resource] > node.take(self.heat.thresholds[resource])[0] + 1e-6 for resource in RESOURCES)
-        eviction.state = "still-hot" if hot else "cooled"
-        eviction.cooled_anyway = not hot and self._payoff.was_needless(eviction)
-        kind: EvictionOutcome = "still-hot" if hot else "cooled-anyway" if eviction.cooled_anyway else "cooled"
-        levels = ", ".join(f"{resource} {level:.0%}" for resource, level in use.items())
-        verb = (
-            "is still hot after"
-            if hot
-            else "would have cooled without"
-            if eviction.cooled_anyway
-            else "has cooled after"
-        )
-        yield Notice(kind, eviction, f"{eviction.node} {verb} the eviction of {eviction.pod}: {levels}")
+        eviction.state = "still-hot" if node.hot().item() else "cooled"
+        eviction.cooled_anyway = eviction.state == "cooled" and self._payoff.was_needless(eviction)
+        kind: EvictionOutcome = "cooled-anyway" if eviction.cooled_anyway else eviction.state
+        levels = ", ".join(f"{resource} {node.utilization(resource).item():.0%}" for resource in RESOURCES)
+        yield Notice(kind, eviction, f"{eviction.node} {_VERDICTS[kind]} the eviction of {eviction.pod}: {levels}")
 
     def _strike(self, kind: EvictionOutcome, eviction: Eviction, message: str) -> Notice:
         self.ledger.strike(eviction.workload, message, self.now, self.settings.backoff)

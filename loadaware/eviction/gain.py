@@ -20,6 +20,7 @@ from loadaware.core.cluster.records import Pod
 from loadaware.core.cluster.view import Nodes
 from loadaware.core.history import periods
 from loadaware.core.history.model import History
+from loadaware.eviction.hot_nodes import nodes_named
 from loadaware.eviction.protection import Blocker
 from loadaware.eviction.settings import HOUR
 from watcher.snapshot import CPU
@@ -60,13 +61,12 @@ class Appraisal:
     """Weighs the moves that would relieve one node's CPU. Times are in seconds of heat over the next hour."""
 
     def __init__(
-        self, history: History, node: str, threshold: float, use: float, pods: Sequence[tuple[Pod, float]], age: float
+        self, history: History, node: Nodes, use: float, pods: Sequence[tuple[Pod, float]], age: float
     ) -> None:
-        """`use` is a share of the node, `pods` have their millicores, and `age` is the time since it was flagged."""
+        """`use` is a share of allocatable, `pods` have their millicores, and `age` is the time since it was flagged."""
         self._history = history
         self._courses = {pod.uid: _pod_course(history, pod, now, lasts=age >= _PROVEN) for pod, now in pods}
-        capacity = history.cluster.nodes[node].capacity[CPU]
-        self._before = self._after = _node_course(capacity, threshold, use * capacity, self._courses.values())
+        self._before = self._after = _node_course(node, use * node.allocatable(CPU).item(), self._courses.values())
         self._added = 0.0
         # Heat that has lasted for hours will outlast the next one too, so a saving counts this many times.
         self.weight = 1 + age / HOUR
@@ -80,13 +80,13 @@ class Appraisal:
         """At the source, if the pod went next."""
         return self._after.hot_seconds - self._after.changed(self._courses[pod.uid], -1).hot_seconds
 
-    def count_move(self, pod: Pod, destination: str, threshold: float) -> None:
+    def count_move(self, pod: Pod, destination: str) -> None:
         history, cluster, course = self._history, self._history.cluster, self._courses[pod.uid]
-        view = Nodes(cluster, cluster.rows.find([destination]), cluster.clock())
+        view = nodes_named(cluster, destination)
         # Pods' use is not measured on cool nodes.
         pods = cluster.pods_on.get(view.rows.item(), {}).values()
         courses = [_pod_course(history, each, history.estimate(each).cpu) for each in pods]
-        there = _node_course(view.capacity(CPU).item(), threshold, view.used(CPU).item(), courses)
+        there = _node_course(view, view.used(CPU).item(), courses)
         self._added += _DESTINATION_FACTOR * (there.changed(course, 1).hot_seconds - there.hot_seconds)
         self._after = self._after.changed(course, -1)
 
@@ -98,7 +98,7 @@ class Appraisal:
             f"history expects {before.hot_seconds / 60:.0f} hot minutes in the next hour; "
             f"moving pods would save {max(self.saved, 0) / 60:.0f}, and their restart costs {cost / 60:.0f}"
         )
-        passes = before.mean[-1] <= before.threshold * before.capacity
+        passes = before.mean[-1] <= before.threshold * before.allocatable
         return Blocker(_WILL_PASS if passes else _TOO_SMALL, figures)
 
 
@@ -113,7 +113,7 @@ class _PodCourse(NamedTuple):
 
 @dataclass(frozen=True)
 class _NodeCourse:
-    capacity: float
+    allocatable: float
     threshold: float
     mean: FloatArray
     variance: FloatArray
@@ -122,8 +122,8 @@ class _NodeCourse:
 
     @property
     def hot_seconds(self) -> float:
-        deviation = np.sqrt(np.maximum(self.variance, 0) / self.capacity**2 + _NOISE**2)
-        margins = (self.threshold - self.mean / self.capacity) / deviation / math.sqrt(2)
+        deviation = np.sqrt(np.maximum(self.variance, 0) / self.allocatable**2 + _NOISE**2)
+        margins = (self.threshold - self.mean / self.allocatable) / deviation / math.sqrt(2)
         # Importing scipy for these few values would cost every daemon 12 MiB.
         return HOUR * fmean(map(math.erfc, margins.tolist())) / 2
 
@@ -136,13 +136,13 @@ class _NodeCourse:
         return replace(self, mean=self.mean + sign * pod.mean, variance=variance, replicas=replicas)
 
 
-def _node_course(capacity: float, threshold: float, used: float, pods: Iterable[_PodCourse]) -> _NodeCourse:
+def _node_course(node: Nodes, used: float, pods: Iterable[_PodCourse]) -> _NodeCourse:
     """What the pods do not explain of `used` stays as it is."""
     pods = list(pods)
     replicas, nothing = Counter(pod.workload for pod in pods), np.zeros(len(_AHEAD))
     mean = sum((pod.mean - pod.now for pod in pods), nothing + used)
     variance = sum((replicas[pod.workload] * pod.variance for pod in pods), nothing)
-    return _NodeCourse(capacity, threshold, mean, variance, replicas)
+    return _NodeCourse(node.allocatable(CPU).item(), node.threshold(CPU).item(), mean, variance, replicas)
 
 
 def _pod_course(history: History, pod: Pod, now: float, *, lasts: bool = False) -> _PodCourse:

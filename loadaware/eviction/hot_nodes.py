@@ -1,13 +1,12 @@
 """Which nodes need relief once all NodeScores are weighed against each other, and where eviction must not act."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 import msgspec
 import numpy as np
 
-from loadaware.core.cluster.load import RESOURCES
 from loadaware.core.cluster.state import Cluster
 from loadaware.core.cluster.view import Nodes
 from loadaware.core.nodescore.status import Pool
@@ -32,67 +31,52 @@ class HotNode:
     stop: Stop | None
 
 
+def nodes_named(cluster: Cluster, *names: str) -> Nodes:
+    return Nodes(cluster, cluster.rows.find(names), cluster.clock())
+
+
 class Heat:
     def __init__(self, cluster: Cluster, pools: Iterable[Pool], max_hot_share: float) -> None:
-        # By resource, the threshold that holds on each row. Infinite where there is none.
-        self.thresholds = {resource: cluster.rows.column(fill=np.inf) for resource in RESOURCES}
+        pools = [pool for pool in pools if pool.thresholds]
         self.hot: dict[str, HotNode] = {}
-        self.stops: list[Stop] = []
-        self._cluster = cluster
-
-        pools = list(pools)
-        governed = self._govern(pools)
-        # The nodes of a pool that cannot be read would fall under another object's thresholds.
-        self.stops = [Stop("no-pool", f"NodeScore {pool.name}: {pool.problem}") for pool in pools if pool.problem]
-        if not pools:
-            self.stops.append(Stop("no-pool", "there is no NodeScore to take thresholds from"))
-        everywhere = next(iter(self.stops), None)
-        for pool, nodes in zip(pools, governed, strict=True):
-            stop = self._stop(pool, nodes, max_hot_share)
-            if stop:
+        self.stops = [] if pools else [Stop("no-pool", "no NodeScore has an evictThreshold")]
+        flags = _flags_in_force(cluster, pools)
+        for pool, nodes in _members(cluster, pools):
+            if stop := _pool_stop(pool.name, nodes, max_hot_share):
                 self.stops.append(stop)
-            self._flag(pool, nodes, everywhere or stop)
+            for name in nodes.subset(np.isin(nodes.rows, cluster.rows.find(list(flags))) & nodes.fresh()).names():
+                # Pools can overlap, and a stop in any of them holds.
+                known = self.hot.get(name, HotNode(name, pool.name, flags[name], None))
+                self.hot[name] = HotNode(name, known.pool, known.thresholds, known.stop or stop)
 
-    def threshold(self, node: str, resource: str) -> float:
-        """A node that has none is hot only when it is full."""
-        return min(float(self.thresholds[resource].values[self._cluster.rows.find([node])[0]]), 1.0)
 
-    def _govern(self, pools: list[Pool]) -> list[Nodes]:
-        """Set the thresholds, and give for each object the nodes on which it has a say."""
-        cluster = self._cluster
-        selected = [cluster.rows.find(pool.names) for pool in pools]
-        pooled = cluster.rows.column(dtype=bool).values
-        for pool, rows in zip(pools, selected, strict=True):
-            pooled[rows] |= pool.has_selector
-        governed = [
-            rows if pool.has_selector else rows[~pooled[rows]] for pool, rows in zip(pools, selected, strict=True)
-        ]
-        for resource, column in self.thresholds.items():
-            for rows in governed:
-                column.values[rows] = 0.0
-            for pool, rows in zip(pools, governed, strict=True):
-                column.values[rows] = np.maximum(column.values[rows], pool.thresholds.get(resource, np.inf))
-        return [Nodes(cluster, rows, cluster.clock()) for rows in governed]
+def _flags_in_force(cluster: Cluster, pools: Iterable[Pool]) -> dict[str, dict[str, float]]:
+    """By node and resource, the threshold that was passed. Only the object whose threshold the node has can flag it."""
+    flags: dict[str, dict[str, float]] = {}
+    for pool in pools:
+        for resource, threshold in pool.thresholds.items():
+            nodes = nodes_named(cluster, *pool.flagged[resource])
+            for name in nodes.subset(nodes.threshold(resource) == threshold).names():
+                flags.setdefault(name, {})[resource] = threshold
+    return flags
 
-    def _stop(self, pool: Pool, nodes: Nodes, max_hot_share: float) -> Stop | None:
-        fresh = int(nodes.fresh().sum())
-        if 2 * fresh < len(nodes):
-            return Stop("stale-metrics", f"only {fresh} of {len(nodes)} nodes in pool {pool.name} have fresh metrics")
-        # In a surge the nodes cross the threshold one by one, so those that are not flagged yet count too.
-        above = [nodes.measured(resource) > nodes.take(column) for resource, column in self.thresholds.items()]
-        hot = int((np.logical_or.reduce(above) & nodes.fresh()).sum())
-        if hot > max_hot_share * fresh:
-            return Stop("pool-hot", f"{hot} of {fresh} nodes in pool {pool.name} are hot, so it needs more capacity")
-        return None
 
-    def _flag(self, pool: Pool, nodes: Nodes, stop: Stop | None) -> None:
-        for resource, flagged in pool.flagged.items():
-            if not flagged:
-                continue
-            threshold = pool.thresholds[resource]
-            listed = np.isin(nodes.rows, self._cluster.rows.find(list(flagged)))
-            decisive = nodes.take(self.thresholds[resource]) == threshold
-            for name in nodes.subset(listed & decisive & nodes.fresh()).names():
-                known = self.hot.get(name, HotNode(name, pool.name, {}, None))
-                thresholds = known.thresholds | {resource: threshold}
-                self.hot[name] = HotNode(name, known.pool, thresholds, known.stop or stop)
+def _members(cluster: Cluster, pools: Sequence[Pool]) -> Iterator[tuple[Pool, Nodes]]:
+    """An object with no selector has the nodes that are in no pool."""
+    selected = [(pool, nodes_named(cluster, *pool.names)) for pool in pools]
+    pooled = cluster.rows.column(dtype=bool).values
+    for pool, nodes in selected:
+        pooled[nodes.rows] |= pool.has_selector
+    for pool, nodes in selected:
+        yield pool, nodes if pool.has_selector else nodes.subset(~pooled[nodes.rows])
+
+
+def _pool_stop(pool: str, nodes: Nodes, max_hot_share: float) -> Stop | None:
+    fresh = int(nodes.fresh().sum())
+    if 2 * fresh < len(nodes):
+        return Stop("stale-metrics", f"only {fresh} of {len(nodes)} nodes in pool {pool} have fresh metrics")
+    # In a surge the nodes cross the threshold one by one, so those that are not flagged yet count too.
+    hot = int((nodes.hot() & nodes.fresh()).sum())
+    if hot > max_hot_share * fresh:
+        return Stop("pool-hot", f"{hot} of {fresh} nodes in pool {pool} are hot, so it needs more capacity")
+    return None

@@ -40,7 +40,6 @@ class Eviction(msgspec.Struct, rename="camel", omit_defaults=True, kw_only=True)
     # The UID of a pod of the workload that had no node when the replacement fell overdue.
     waiting: str = ""
     bounced: bool = False
-    # From here on, and likewise in `Ledger`, are fields that the first release passes over and drops.
     # The source's shares of CPU and memory when the move was planned.
     use: tuple[float, float] = (0.0, 0.0)
     # The name of the victim's history, if that is not `workload`, and what it said that one pod used then.

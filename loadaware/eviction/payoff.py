@@ -4,9 +4,9 @@ import math
 from dataclasses import dataclass
 from typing import Final
 
-from loadaware.core.cluster.view import Nodes
+from loadaware.core.cluster.hot import above
 from loadaware.core.history.model import History
-from loadaware.eviction.hot_nodes import Heat
+from loadaware.eviction.hot_nodes import nodes_named
 from loadaware.eviction.ledger import LONGEST_BACKOFF, Backoff, Eviction, Ledger, Payoff
 from loadaware.eviction.settings import HOUR
 from watcher.snapshot import CPU
@@ -31,7 +31,6 @@ class PayoffReview:
 
     history: History
     ledger: Ledger
-    heat: Heat
     now: float
 
     def run(self) -> None:
@@ -63,12 +62,12 @@ class PayoffReview:
 
     def _difference(self, name: str, millicores: float) -> int | None:
         """1 if the node would be hot with this much more and is not; -1 for the reverse. None without fresh data."""
-        cluster = self.history.cluster
-        node = Nodes(cluster, cluster.rows.find([name]), cluster.clock())
-        if not (node.fresh().item() and node.capacity(CPU).item()):
+        node = nodes_named(self.history.cluster, name)
+        use, threshold = node.utilization(CPU), node.threshold(CPU)
+        if math.isnan(use.item()):
             return None
-        room = (self.heat.threshold(name, CPU) + 1e-6 - node.measured(CPU).item()) * node.capacity(CPU).item()
-        return int(millicores > room) - int(room < 0)
+        would_be_hot = above(use + millicores / node.allocatable(CPU), threshold).item()
+        return int(would_be_hot) - int(above(use, threshold).item())
 
     def _millicores(self, eviction: Eviction) -> float:
         """What the victim would use now: it has risen or fallen with its workload."""

@@ -10,8 +10,9 @@ import numpy as np
 from loadaware.base.arrays import FloatArray, share
 from loadaware.base.settings import Settings
 from loadaware.core.cluster.holds import Estimate
+from loadaware.core.cluster.hot import above
 from loadaware.core.cluster.leaving import leaving
-from loadaware.core.cluster.load import LATEST, RESOURCES
+from loadaware.core.cluster.load import RESOURCES
 from loadaware.core.cluster.records import Pod
 from loadaware.core.cluster.state import Cluster
 from loadaware.core.cluster.usage import Usage
@@ -38,8 +39,9 @@ class Departed(NamedTuple):
 
 
 def use_of(cluster: Cluster, row: int) -> tuple[float, float]:
-    """The newest shares of CPU and memory; 0 for one that is unknown."""
-    cpu, memory = (cluster.load.signals[resource].mean[LATEST].values.item(row) for resource in RESOURCES)
+    """The newest shares of allocatable CPU and memory; 0 for one that is unknown."""
+    node = Nodes(cluster, np.array([row]), cluster.clock())
+    cpu, memory = (node.utilization(resource).item() for resource in RESOURCES)
     return cpu if cpu > 0 else 0.0, memory if memory > 0 else 0.0
 
 
@@ -54,11 +56,12 @@ def unsuitable_nodes(nodes: Nodes, usage: Usage, ceilings: Sequence[float | Floa
     for resource, ceiling in zip(RESOURCES, ceilings, strict=True):
         # The profile's estimate may be far below what the victim was measured to use.
         used = np.maximum(nodes.used(resource), nodes.used(resource, _WINDOW)) + usage.of(resource)
-        fullness = np.maximum(fullness, share(used, nodes.capacity(resource), otherwise=_LEAVING_SEVERITY) / ceiling)
+        level = share(used, nodes.allocatable(resource), otherwise=_LEAVING_SEVERITY)
+        fullness = np.maximum(fullness, level / ceiling)
     return [
         Rejection(leaving(nodes), "an autoscaler means to remove it", fullness + _LEAVING_SEVERITY),
         Rejection(~nodes.fresh(), "it has no fresh metrics", fullness),
-        Rejection(fullness > 1 + 1e-6, "the evicted pod's load would make it hot", fullness),
+        Rejection(above(fullness, 1), "the evicted pod's load would make it hot", fullness),
     ]
 
 

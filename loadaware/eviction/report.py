@@ -1,7 +1,7 @@
-"""The reply of `GET /api/v1/evictions`. Use is in shares of the node, and times are Unix seconds."""
+"""The reply of `GET /api/v1/evictions`. Use is in shares of allocatable, and times are Unix seconds."""
 
 from collections.abc import Iterator, Mapping
-from typing import Final, Literal
+from typing import Literal
 
 import msgspec
 
@@ -10,9 +10,6 @@ from loadaware.eviction.hot_nodes import Stop
 from loadaware.eviction.ledger import Ledger, State
 from loadaware.eviction.settings import Mode
 from watcher.snapshot import CPU
-
-# Filters take shares of allocatable, and a NodeScore of capacity, which is about this many percent more.
-_RESERVED: Final = 5
 
 
 class PodRow(msgspec.Struct, gc=False):
@@ -128,7 +125,7 @@ def mismatches(pool: Pool) -> Iterator[str]:
         return
     for resource, threshold in pool.thresholds.items():
         admitted = min((plugin.usage_threshold(resource) for plugin in pool.profile.at["filter"]), default=100)
-        if admitted > threshold * 100 + _RESERVED + 1e-6:
+        if admitted > threshold * 100 + 1e-6:
             yield (
                 f"NodeScore {pool.name} evicts above {threshold:.0%} {resource}, "
                 f"but profile {pool.profile.name} admits pods up to {admitted:g}%"

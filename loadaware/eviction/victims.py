@@ -7,17 +7,16 @@ from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import Final, NamedTuple
 
+from loadaware.core.cluster.hot import HYSTERESIS
 from loadaware.core.cluster.load import RESOURCES
 from loadaware.core.cluster.records import Pod
 from loadaware.core.cluster.state import Cluster
 from loadaware.core.cluster.usage import Usage, UsageOf
-from loadaware.core.cluster.view import Nodes
 from loadaware.core.history.model import History
-from loadaware.core.nodescore.status import HYSTERESIS
 from loadaware.eviction.caps import Allowance
 from loadaware.eviction.destinations import Destinations, Move
 from loadaware.eviction.gain import NOT_WORTH_IT, Appraisal, mostly_known, restart_cost
-from loadaware.eviction.hot_nodes import Heat, HotNode, Stop
+from loadaware.eviction.hot_nodes import HotNode, Stop, nodes_named
 from loadaware.eviction.protection import Blocker, Protection
 from loadaware.eviction.report import NodePlan, PodRow, as_in_node_score
 from loadaware.eviction.settings import EvictionSettings
@@ -95,7 +94,6 @@ class VictimSelector:
 
     cluster: Cluster
     history: History
-    heat: Heat
     settings: EvictionSettings
     protection: Protection
     allowance: Allowance
@@ -128,16 +126,16 @@ class VictimSelector:
             yield
 
     def _source(self, hot: HotNode) -> _Source | None:
-        node = Nodes(self.cluster, self.cluster.rows.find([hot.name]), self.cluster.clock())
-        capacity = {resource: float(node.capacity(resource)[0]) for resource in RESOURCES}
-        if not node.fresh()[0] or not all(capacity.values()):
+        node = nodes_named(self.cluster, hot.name)
+        allocatable = {resource: float(node.allocatable(resource)[0]) for resource in RESOURCES}
+        if not node.fresh()[0] or not all(allocatable.values()):
             return None
-        use = {resource: float(node.measured(resource)[0]) for resource in RESOURCES}
+        use = {resource: float(node.utilization(resource)[0]) for resource in RESOURCES}
         level, promised = {}, {}
         for resource, now in use.items():
             amount, before = self.departing(hot.name, resource)
-            level[resource] = now - amount / capacity[resource]
-            promised[resource] = min(now, max(now, before) - amount / capacity[resource])
+            level[resource] = now - amount / allocatable[resource]
+            promised[resource] = min(now, max(now, before) - amount / allocatable[resource])
         return _Source(hot, use, level, promised)
 
     def _survey(self, source: _Source, halted: Blocker | None) -> Iterator[None]:
@@ -147,7 +145,7 @@ class VictimSelector:
         pods = [pod for pod in cluster.pods_on.get(cluster.rows.index[node.name], {}).values() if pod.node_name]
         for pod in sorted(pods, key=lambda pod: pod.key):
             usage = self.usage_of(pod) or Usage(math.nan, math.nan)
-            shares = {each: usage.of(each) / node.capacity[each] for each in RESOURCES if usage.of(each) >= 0}
+            shares = {each: usage.of(each) / node.allocatable[each] for each in RESOURCES if usage.of(each) >= 0}
             candidate = _Candidate(pod, usage, shares, (pod.priority, _QOS.index(pod.demand.qos), _deletion_cost(pod)))
             candidate.blocker = self.protection.reason(pod) or self.allowance.why_pod_must_stay(pod) or halted
             if not candidate.blocker and not shares.keys() & source.hot.thresholds:
@@ -212,9 +210,8 @@ class VictimSelector:
         pods = [(each.pod, each.usage.cpu) for each in staying if CPU in each.shares]
         if name not in self.cluster.nodes or not mostly_known(self.history, pods):
             return None
-        threshold = source.hot.thresholds[CPU]
-        use = threshold + source.excess(CPU)
-        return Appraisal(self.history, name, threshold, use, pods, self.flagged_for.get(name, 0.0))
+        use = source.hot.thresholds[CPU] + source.excess(CPU)
+        return Appraisal(self.history, nodes_named(self.cluster, name), use, pods, self.flagged_for.get(name, 0.0))
 
     def _cost(self, pod: Pod, appraisal: Appraisal | None) -> float:
         return restart_cost(pod, self.history, self.settings.restart_cost) / (appraisal.weight if appraisal else 1)
@@ -247,7 +244,7 @@ class VictimSelector:
             if isinstance(found, Blocker) or resource != CPU:
                 return found
             if appraisal:
-                appraisal.count_move(pod, found.destination, self.heat.threshold(found.destination, CPU))
+                appraisal.count_move(pod, found.destination)
         return replace(found, cost=self._cost(pod, appraisal))
 
 

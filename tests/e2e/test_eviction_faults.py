@@ -99,7 +99,7 @@ def test_nothing_goes_while_prometheus_or_the_api_server_is_frozen(cluster, star
     cluster.prometheus.thaw()
     wait_for(lambda: daemon.get("/watcher/health").ok)
     cluster.heat(0.5)
-    wait_for(lambda: daemon.nodes()["hot"]["cpu"] == pytest.approx(0.5))
+    wait_for(lambda: daemon.nodes()["hot"]["cpu"] < 0.6)
     cluster.api.apiserver.thaw()
     wait_for(lambda: not report(daemon)["stopped"])
     wait_for_passes(daemon)

@@ -50,3 +50,14 @@ async def test_a_late_watch_event_or_a_deletion_loses_nothing(replica, control_p
     assert store.behind
     await store.save()
     assert '"b"' in control_plane.get("ConfigMap", "ledger")["data"]["ledger.json"]
+
+
+async def test_a_ledger_that_is_repaired_by_hand_is_believed_whatever_its_serial(replica, control_plane):
+    evictor, store = replica()
+    await back_off("a", evictor, store)
+    for text, unreadable in (("{", True), ('{"version": 1}', False)):
+        control_plane.patch("ConfigMap", "ledger", {"data": {"ledger.json": text}})
+        store.set(msgspec.convert(control_plane.get("ConfigMap", "ledger"), store.kind))
+        assert bool(store.unreadable) == unreadable
+    await back_off("b", evictor, store)
+    assert list(evictor.ledger.backoffs) == ["b"]

@@ -5,8 +5,10 @@ import time
 import msgspec
 import numpy as np
 
+from loadaware.core.cluster.hot import above
 from loadaware.core.cluster.mirror import Mirror
 from loadaware.core.cluster.usage import Usage
+from loadaware.core.cluster.view import Nodes
 from loadaware.core.nodescore.objects import NodeScoreObject
 from loadaware.core.nodescore.status import Pools
 from loadaware.eviction.disruption_budgets import BudgetObject
@@ -15,7 +17,7 @@ from tests.support import objects
 from tests.support.waiting import wait_for
 from tests.support.world import World, as_pod
 
-# Every node has 10 cores and 100 GiB, so that shares are easy to read.
+# Every node has 10 cores and 100 GiB allocatable, so that shares are easy to read.
 SIZE = {"cpu": "10", "memory": "100Gi"}
 GIB = 2**30
 
@@ -74,7 +76,8 @@ class HotWorld(World):
 
     def measure_all(self, cpu_by_node):
         """One sample for many nodes at once."""
-        self._load["cpu"] = {name: (cpu, cpu, 0.0, self.now) for name, cpu in cpu_by_node.items()}
+        of_capacity = {name: cpu / objects.RESERVED["cpu"] for name, cpu in cpu_by_node.items()}
+        self._load["cpu"] = {name: (cpu, cpu, 0.0, self.now) for name, cpu in of_capacity.items()}
         self._load["memory"] = dict.fromkeys(cpu_by_node, (0.1, 0.1, 0.0, self.now))
         self._publish()
 
@@ -82,10 +85,10 @@ class HotWorld(World):
         self.evictor.budgets.set(msgspec.convert(budget(*arguments), BudgetObject))
 
     def pools(self):
-        pools = Pools(self.placer, Mirror(NodeScoreObject))
+        pools, nodes = Pools(self.placer, Mirror(NodeScoreObject)), Nodes.all(self.cluster)
         for manifest in self.node_scores:
             flags = {
-                key: {name: 1 for name, (level, *_) in self._load[resource].items() if level > spec["evictThreshold"]}
+                key: dict.fromkeys(nodes.subset(above(nodes.utilization(resource), spec["evictThreshold"])).names(), 1)
                 for key, resource in (("cpu", "cpu"), ("mem", "memory"))
                 if (spec := manifest["spec"].get(key))
             }
@@ -171,7 +174,7 @@ class HotCluster:
             self.prometheus.wait_for_scrape()
 
     def heat(self, cpu=0.85):
-        self.exporter.set("hot", cpu)
+        self.exporter.set("hot", cpu / objects.RESERVED["cpu"])
 
     def evicted(self):
         return sorted(pod["metadata"]["name"] for pod in self.api.list("Pod") if "deletionTimestamp" in pod["metadata"])

@@ -1,17 +1,17 @@
 """The NodeScore resource as it is on the wire."""
 
+from collections.abc import Mapping
 from datetime import datetime
 from typing import Annotated, Final
 
 import msgspec
 
 from loadaware.core.cluster import wire
+from watcher.snapshot import CPU, MEMORY
 
 API_VERSION: Final = "serverless.pingcap.com/v1alpha1"
 NODE_SELECTOR: Final = "loadaware.io/node-selector"
 PROFILE: Final = "loadaware.io/profile"
-# Of the NodeScore that the daemon creates if there is none.
-DEFAULT_THRESHOLD: Final = 0.9
 
 
 def collection_path(namespace: str) -> str:
@@ -26,6 +26,10 @@ class ResourceSpec(wire.Wire):
 class NodeScoreSpec(wire.Wire):
     cpu: ResourceSpec | None = None
     mem: ResourceSpec | None = None
+
+
+def spec_with(thresholds: Mapping[str, float]) -> NodeScoreSpec:
+    return NodeScoreSpec(ResourceSpec(1, thresholds[CPU]), ResourceSpec(1, thresholds[MEMORY]))
 
 
 class NeedEvict(msgspec.Struct):

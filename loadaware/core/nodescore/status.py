@@ -53,6 +53,12 @@ class Pool:
     def name(self) -> str:
         return self.source.metadata.name
 
+    @property
+    def warning(self) -> str:
+        """A misspelt label is a valid selector, so all that shows of it is an empty pool."""
+        cause = self.problem or (f"{NODE_SELECTOR} matches no node" if self.has_selector and not self.names else "")
+        return cause and f"NodeScore {self.name}: {cause}"
+
 
 class Pools:
     """Turns the NodeScore objects into pools, and gives the cluster its thresholds."""

@@ -55,7 +55,8 @@ class LedgerStore(Store[_ConfigMap]):
         try:
             ledger = decode_ledger(text)
         except ValueError as error:
-            self._metadata, self.unreadable = item.metadata, str(error)
+            # Whoever repairs it does not know our serial, so the next one that can be read is believed.
+            self._metadata, self._serial, self.unreadable = item.metadata, 0, str(error)
             return
         if same_object and ledger.serial < self._serial:
             return

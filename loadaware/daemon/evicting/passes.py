@@ -1,5 +1,6 @@
 """One pass of eviction in the daemon: check that it is safe, review, measure, plan, and carry out."""
 
+import math
 import time
 from dataclasses import dataclass, field
 from itertools import count
@@ -14,13 +15,12 @@ from loadaware.core.cluster.view import Nodes
 from loadaware.core.nodescore.status import Pools
 from loadaware.daemon.evicting.enforcer import Enforcer
 from loadaware.daemon.evicting.ledger_store import LedgerStore
-from loadaware.daemon.evicting.server_clock import ServerClock
 from loadaware.daemon.evicting.taint import is_tainted
 from loadaware.daemon.live_config import LiveConfig
 from loadaware.daemon.watching.sync import ClusterSync
 from loadaware.eviction.destinations import Move
 from loadaware.eviction.evictor import Evictor
-from loadaware.eviction.hot_nodes import Heat, HotNode, Stop
+from loadaware.eviction.hot_nodes import Heat, HotNode, Stop, nodes_named
 from loadaware.eviction.victims import EvictionPlan
 from loadaware.usage.meter import PodMeter
 from watcher.providers import SourceError
@@ -31,6 +31,10 @@ NODES_PER_PASS: Final = 50
 # What is not carried out by then, perhaps because the process was paused, is planned anew.
 _PLAN_SECONDS: Final = 15.0
 _ROUNDS: Final = 5
+# A reply's Date has whole seconds, so a smaller change in a clock is noise. A slow reply can fake one of a few seconds.
+_CLOCK_NOISE: Final = 2.0
+_CLOCK_JUMP: Final = 30.0
+_TIMEOUT: Final = 5.0
 
 
 @dataclass
@@ -56,7 +60,10 @@ class Passes:
         settings = live.settings
         self.store = LedgerStore(evictor, kube, namespace, settings.eviction.ledger_name)
         self.meter = PodMeter(settings.metric_provider, kube, settings.stale_after)
-        self._clock = ServerClock(kube, self._cluster.clock)
+        self._kube = kube
+        # The API server's clock less the monotonic one at the last pass, and the monotonic time of its last jump.
+        self._server_epoch: float | None = None
+        self._jumped_at = -math.inf
         self._turns = count(1)
         self._last_turn: dict[str, int] = {}
 
@@ -94,16 +101,14 @@ class Passes:
 
         def valid(move: Move) -> bool:
             victim = self._cluster.pods.get(move.pod.uid)
-            ends = self._cluster.rows.find([move.source, move.destination])
             return (
                 evictor.ledger is ledger
                 and self._live.settings.eviction == settings == evictor.settings
                 and time.monotonic() < deadline
-                and self._clock.current
                 and not (self._blind() or self._unsafe())
                 and victim is not None
                 and not victim.terminating
-                and bool(Nodes(self._cluster, ends, self._cluster.clock()).fresh().all())
+                and bool(nodes_named(self._cluster, move.source, move.destination).fresh().all())
             )
 
         for _ in range(_ROUNDS):
@@ -142,17 +147,27 @@ class Passes:
         return None
 
     async def _read_clock(self) -> Stop | None:
+        """Eviction goes by the API server's clock, which dates the pods and is the same for all replicas.
+
+        Asking also shows that the server answers, which a silent watch does not.
+        """
         evictor, pools = self._evictor, self._pools.current.values()
         flagged = any(names for pool in pools for names in pool.flagged.values())
         if not (flagged or evictor.ledger.evictions or evictor.ledger.backoffs):
-            self._clock.forget()
+            self._server_epoch = None
             return None
         try:
-            await self._clock.read()
+            _, date = await self._kube.get_dated("/version", timeout=_TIMEOUT, max_bytes=2**16)
         except KubeError as error:
             return Stop("api", f"the API server does not answer: {error}")
-        evictor.offset = self._clock.offset
-        if self._clock.since_jump < evictor.settings.cooldown:
+        date = date or self._cluster.clock()
+        if abs(date - evictor.now) > _CLOCK_NOISE:
+            evictor.offset = date - self._cluster.clock()
+        # A jump makes every cool-down look longer or shorter than it was.
+        before, self._server_epoch = self._server_epoch, date - time.monotonic()
+        if before is not None and abs(self._server_epoch - before) > _CLOCK_JUMP:
+            self._jumped_at = time.monotonic()
+        if time.monotonic() - self._jumped_at < evictor.settings.cooldown:
             return Stop("clock", "the API server's clock has jumped, so eviction waits for one cool-down")
         return None
 

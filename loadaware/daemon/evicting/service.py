@@ -35,7 +35,7 @@ log = logging.getLogger(__name__)
 _FIXES: Final = {
     "stale-metrics": "Repair the metrics source; eviction goes on by itself",
     "pool-hot": "Add nodes to the pool, or raise eviction.maxHotShare",
-    "no-pool": "Create or correct the NodeScore",
+    "no-pool": "Create a NodeScore with thresholds",
     "api": "Check that the API server can be reached, and that the daemon has the permissions in docs/eviction.md",
     "ledger": "Grant create and update on the ConfigMap. If it is unreadable, upgrade the daemon or delete it",
     "pod-usage": "Have Prometheus scrape the kubelets' cAdvisor, or install metrics-server",
@@ -150,7 +150,7 @@ class EvictionService(Job):
             troubles["leftover"] = f"nodes that still have our taint, which {mode} leaves: {result.tainted_nodes}"
         pools = self._pools.current.values() if mode != "off" else ()
         advice = [message for pool in pools for message in mismatches(pool)]
-        warnings = [*troubles.values(), *advice]
+        warnings = [*troubles.values(), *advice, *(pool.warning for pool in pools if pool.warning)]
         if mode == "enforce" and not acting:
             warnings.append("this replica does not hold the Lease, so it carries out none of this plan")
         if (hot := len(result.hot_nodes)) > NODES_PER_PASS:

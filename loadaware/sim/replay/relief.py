@@ -1,31 +1,38 @@
 """The daemon's eviction pass, without the API server."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from loadaware.config.model import Configuration
 from loadaware.core.cluster import wire
+from loadaware.core.cluster.load import RESOURCES
 from loadaware.core.cluster.mirror import Mirror
 from loadaware.core.cluster.records import Pod
 from loadaware.core.cluster.usage import UsageOf
-from loadaware.core.nodescore.objects import NodeScoreObject, NodeScoreSpec, ResourceSpec
+from loadaware.core.nodescore.objects import NodeScoreObject, spec_with
 from loadaware.core.nodescore.status import Pools
 from loadaware.core.scoring.placer import Placer
 from loadaware.eviction.evictor import Evictor
 
+# One for both CPU and memory, or one for each, as in `DEFAULT_THRESHOLDS`.
+Threshold = float | Mapping[str, float]
+
+
+def by_resource(threshold: Threshold) -> Mapping[str, float]:
+    return threshold if isinstance(threshold, Mapping) else dict.fromkeys(RESOURCES, threshold)
+
 
 class Relief:
-    """One NodeScore covers every node, with `threshold` for both CPU and memory."""
+    """One NodeScore covers every node."""
 
-    def __init__(self, placer: Placer, settings: Configuration, threshold: float) -> None:
+    def __init__(self, placer: Placer, settings: Configuration, threshold: Threshold) -> None:
         # How evictions turned out: cooled, still-hot, bounced and so on.
         self.results: Counter[str] = Counter()
         self._evict_after = settings.evict_after
         self._evictor = Evictor(placer, settings.eviction)
         placer.add_filter(self._evictor.replacements)
         self._pools = Pools(placer, Mirror(NodeScoreObject))
-        spec = ResourceSpec(1, threshold)
-        self._pools.objects.set(NodeScoreObject(wire.Metadata(name="default"), NodeScoreSpec(spec, spec)))
+        self._pools.objects.set(NodeScoreObject(wire.Metadata(name="default"), spec_with(by_resource(threshold))))
 
     def run_pass(self, usage_of: UsageOf, replace: Callable[[Pod], None]) -> None:
         """`replace` must delete the pod and place its successor."""

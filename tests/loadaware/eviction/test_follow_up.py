@@ -41,7 +41,7 @@ def test_the_replacement_avoids_its_source_though_the_profile_prefers_it():
 def test_the_default_thresholds_do_not_mismatch():
     koordinator = only("LoadAwareScheduling", points=("filter", "score"))
     assert list(mismatches(HotWorld(0.9).pools()[0])) == []
-    assert list(mismatches(HotWorld(0.9, koordinator).pools()[0])) == []
+    assert list(mismatches(HotWorld(0.95, koordinator).pools()[0])) == []
     assert list(mismatches(HotWorld(0.8, koordinator).pools()[0])) == [
         "NodeScore default evicts above 80% memory, but profile default admits pods up to 95%"
     ]
@@ -219,17 +219,9 @@ def test_a_step_of_our_clock_changes_neither_cooldowns_nor_pod_ages(step):
     assert world.reasons()["young"] == "too young"
 
 
-def test_the_first_release_can_read_our_ledger_during_a_rolling_upgrade():
-    """It passes over keys that it does not know, but refuses another version, another state, or a missing key."""
-    released = json.loads((Path(__file__).parent / "released" / "ledger.json").read_text())
-    required = set.intersection(*(set(each) for each in released["evictions"]))
-    world, _ = after_an_eviction()
-    world.advance(300)
-    world.measure("hot", cpu=0.3)
-    assert world.review() == ["cooled-anyway"]
-    ours = json.loads(msgspec.json.encode(world.evictor.ledger))
-    assert (ours["version"], ours["evictions"][0]["state"]) == (1, "cooled")
-    assert required <= ours["evictions"][0].keys()
+def test_a_ledger_with_credits_and_a_pause_opens_whole():
+    text = (Path(__file__).parent / "released" / "ledger-with-payoffs.json").read_text()
+    assert json.loads(msgspec.json.encode(decode_ledger(text))) == json.loads(text)
 
 
 def test_a_ledger_as_the_first_release_wrote_it_opens_whole():

@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from loadaware.core.cluster.usage import Usage
+from tests.support import objects
 from tests.support.eviction import SIZE, HotWorld, score
 
 NO_FILTER = {"profiles": [{"plugins": {"filter": {"disabled": [{"name": "*"}]}}}]}
@@ -161,6 +162,15 @@ class TestDestinations:
         world.run("p", "hot", 0.2, nodeSelector={"disk": "ssd"}, tolerations=[{"key": "k", "operator": "Exists"}])
         assert world.moves() == {"p": "ssd"}
 
+    def test_room_is_a_share_of_allocatable(self):
+        world = HotWorld(0.9, NO_FILTER, hot=0.95)
+        small = objects.node("small", "10", "13.3Gi")
+        small["status"]["capacity"]["memory"] = "16Gi"
+        world.set_node(small)
+        world.measure("small", cpu=0.1, memory=8.8 / 13.3)
+        world.run("p", "hot", 0.2, 0.045)
+        assert world.reasons() == {"p": "no destination"}
+
     def test_a_node_without_fresh_data_or_just_after_a_dip_is_no_destination(self):
         world = HotWorld(hot=0.85, dipped=0.1)
         world.measure("dipped", cpu={"latest": 0.1, "mean": 0.6})
@@ -301,14 +311,21 @@ class TestPools:
         world = self.world(score(everyone), *(score(each, f"p{each}", "pool=batch") for each in pools))
         assert [node.thresholds for node in world.plan().nodes] == ([{"cpu": max(pools)}] if evicts else [])
 
-    def test_a_resource_that_the_pool_leaves_out_is_never_flagged(self):
+    @pytest.mark.parametrize("left_out", [["cpu"], ["cpu", "mem"]])
+    def test_a_resource_that_the_pool_leaves_out_is_left_to_the_default(self, left_out):
         batch = score(0.9, "batch", "pool=batch")
-        del batch["spec"]["cpu"]
-        assert self.world(score(0.75), batch).moves() == {}
+        for resource in left_out:
+            del batch["spec"][resource]
+        assert list(self.world(score(0.75), batch).moves()) == ["p"]
+        assert self.world(batch).moves() == {}
 
-    def test_a_pool_that_cannot_be_read_stops_everything(self):
-        plan = self.world(score(0.75), score(0.95, "batch", "pool in batch")).plan()
-        assert (plan.moves, [stop.reason for stop in plan.stops]) == ([], ["no-pool"])
+    @pytest.mark.parametrize(
+        ("selector", "cause"), [("pool in batch", "not a label requirement"), ("pool=bach", "matches no node")]
+    )
+    def test_a_typo_in_a_selector_is_named_and_the_default_holds(self, selector, cause):
+        world = self.world(score(0.75), score(0.95, "batch", selector))
+        assert (list(world.moves()), world.plan().stops) == (["p"], [])
+        assert [cause in pool.warning for pool in world.pools()] == [False, True]
 
     def test_over_half_hot_stops_the_pool(self):
         world = self.world(score(0.75))

@@ -35,7 +35,7 @@ spec:
               type: object
               properties:
                 cpu:
-                  description: How CPU counts. If left out, its weight is 1 and it flags no node.
+                  description: How CPU counts. If left out, its weight is 1 and this object flags no node for it.
                   type: object
                   required: [weight, evictThreshold]
                   properties:
@@ -44,12 +44,12 @@ spec:
                       type: integer
                       minimum: 1
                     evictThreshold:
-                      description: A node that stays above this share of its CPU is listed in nodeNeedEvict.
+                      description: A node that stays above this share of its allocatable CPU is listed in nodeNeedEvict.
                       type: number
                       minimum: 0.5
                       maximum: 1
                 mem:
-                  description: How memory counts. If left out, its weight is 1 and it flags no node.
+                  description: How memory counts. If left out, its weight is 1 and this object flags no node for it.
                   type: object
                   required: [weight, evictThreshold]
                   properties:
@@ -58,7 +58,7 @@ spec:
                       type: integer
                       minimum: 1
                     evictThreshold:
-                      description: A node that stays above this share of its memory is listed in nodeNeedEvict.
+                      description: A node that stays above this share of its allocatable memory is listed in nodeNeedEvict.
                       type: number
                       minimum: 0.5
                       maximum: 1
@@ -78,7 +78,7 @@ spec:
                   x-kubernetes-map-type: atomic
                   additionalProperties: {type: integer}
                 nodeNeedEvict:
-                  description: Nodes that have stayed above a threshold, each with its current use, 0 to 1.
+                  description: Nodes that have stayed above a threshold, each with its current share of allocatable.
                   type: object
                   properties:
                     cpu:

@@ -18,8 +18,8 @@ CPU_AT_80 = {"weight": 1, "evictThreshold": 0.8}
 
 
 class Lowest:
-    def __init__(self, values):
-        self._values = np.array(values, float)
+    def __init__(self, values, resource="cpu"):
+        self._values = np.array(values, float) / objects.RESERVED[resource]
 
     def lowest(self, _seconds, nodes):
         return self._values[nodes]
@@ -38,9 +38,9 @@ def status(world, manifest, lowest_cpu=None):
 
 def test_scores_use_the_mean_round_halves_up_and_count_holds_only_for_the_scheduler():
     world = World(only("TargetLoadPacking"))
-    world.add_node("older", (0.5, 0.25), cpu=10)
+    world.add_node("older", (0.5, 0.25), cpu=10, reserved=False)
     world.advance(20, resample=False)
-    world.add_node("spiking", ({"latest": 1.0, "mean": 0.1}, 0.1), cpu=10)
+    world.add_node("spiking", ({"latest": 1.0, "mean": 0.1}, 0.1), cpu=10, reserved=False)
     world.add_node("cpu-only", cpu=10)
     world.measure("cpu-only", cpu=0.1)
     world.add_pod("held", cpu=1, limits={"cpu": "1"}, node="spiking")
@@ -76,7 +76,7 @@ def test_a_stored_flag_that_is_not_recent_counts_for_nothing(dated):
 def test_a_pool_is_scored_by_the_profile_that_it_names():
     packing = only("TargetLoadPacking")["profiles"][0] | {"schedulerName": "pack"}
     world = World({"profiles": [{"schedulerName": "first"}, packing]})
-    world.add_node("a", (0.1, 0.1), cpu=10)
+    world.add_node("a", (0.1, 0.1), cpu=10, reserved=False)
 
     assert status(world, node_score(annotations={"loadaware.io/profile": "pack"}))[0].scheduler_node_score == {"a": 70}
     found, pool = status(world, node_score(annotations={"loadaware.io/profile": "pak"}))
@@ -117,17 +117,14 @@ def test_each_node_gets_the_threshold_of_its_pools_or_else_of_the_default(everyo
 
 def test_memory_that_is_past_allocatable_is_flagged_and_has_nothing_free():
     world = World()
-    manifest = objects.node("small", memory="100Gi")
-    manifest["status"]["allocatable"] = manifest["status"]["capacity"] | {"memory": "83Gi"}
-    world.set_node(manifest)
-    world.measure("small", cpu=0.5, memory=0.855)
+    world.add_node("small", (0.5, 1.03))
     snapshot = world.cluster.load.snapshot
-    memory = replace(snapshot.signals["memory"], samples=Lowest([0.8]))
+    memory = replace(snapshot.signals["memory"], samples=Lowest([0.91], "memory"))
     world.cluster.set_load(replace(snapshot, signals=snapshot.signals | {"memory": memory}))
 
     found, _ = status(world, node_score(mem={"weight": 1, "evictThreshold": 0.9}))
 
-    assert (found.node_need_evict.mem, found.resource_node_score) == ({"small": 1.0301}, {"small": 25})
+    assert (found.node_need_evict.mem, found.resource_node_score) == ({"small": 1.03}, {"small": 25})
 
 
 @pytest.mark.parametrize(("score", "later", "due"), [(50, 0, False), (50, 29, False), (50, 30, True), (51, 0, True)])

@@ -9,8 +9,10 @@ from loadaware.daemon.evicting.metrics import EvictionMetrics
 from loadaware.daemon.evicting.passes import NODES_PER_PASS, Passes
 from tests.support.eviction import SIZE, HotWorld
 
+IN_STEP = SimpleNamespace(ahead=0)
 
-def dry_run(hot_nodes):
+
+def dry_run(hot_nodes, clock=IN_STEP):
     """Passes over a cluster whose API server answers nothing but the time, and the stores that they depend on."""
     world = HotWorld()
     levels = {f"n{n}": 0.85 if n < hot_nodes else 0.1 for n in range(3 * hot_nodes + 1)}
@@ -22,7 +24,7 @@ def dry_run(hot_nodes):
 
     async def get_dated(path, **_):
         calls.append(path)
-        return b"", world.now
+        return b"", world.now + clock.ahead
 
     async def measure(pods, *_):
         calls.append("usage")
@@ -59,3 +61,12 @@ async def test_more_hot_nodes_than_a_pass_takes_all_get_their_turn():
     passes, _, _ = dry_run(NODES_PER_PASS + 10)
     first, second = [{node.name for node in (await passes.run_one()).plan.nodes} for _ in range(2)]
     assert (len(first), len(first | second)) == (NODES_PER_PASS, NODES_PER_PASS + 10)
+
+
+@pytest.mark.parametrize(("step", "stops"), [(0.9, []), (20, []), (3600, ["clock"]), (-3600, ["clock"])])
+async def test_a_steady_skew_is_harmless_but_a_jump_of_the_servers_clock_stops_eviction(step, stops):
+    passes, _, _ = dry_run(1, clock := SimpleNamespace(ahead=7200))
+    assert len((await passes.run_one()).plan.moves) == 1
+    clock.ahead += step
+    for _ in range(2):
+        assert [stop.reason for stop in (await passes.run_one()).plan.stops] == stops
