@@ -12,12 +12,14 @@ from loadaware.base.errors import ConfigError
 from loadaware.cli.client import Format, Output, duration, print_json, print_table, say
 from loadaware.cli.options import ConfigFile, EvictAfter
 from loadaware.config.loader import Config, load_config, overridden
+from loadaware.core.cluster.hot import DEFAULT_THRESHOLDS
 from loadaware.sim.pages import Table
 from loadaware.sim.replay.comparison import compare
 from loadaware.sim.replay.figures import measure, stays_of
 from loadaware.sim.replay.files import check_outputs, writing
 from loadaware.sim.replay.policies import BASELINES, RECORDED, WITH_EVICTION, YOURS, Policy, baseline, with_descheduler
 from loadaware.sim.replay.progress import progress_bar
+from loadaware.sim.replay.relief import by_resource
 from loadaware.sim.replay.report import render_report
 from loadaware.sim.replay.resizing import fewer_nodes
 from loadaware.sim.replay.scenario import NO_NODE, load_scenario
@@ -60,12 +62,11 @@ def command(
         Eviction.off
     ),
     evict_threshold: Annotated[
-        float,
+        float | None,
         typer.Option(
-            help="The share of CPU or memory, 0.5 to 1, above which a node needs relief. "
-            "A default install evicts at 0.9."
+            help="The share of CPU or memory, 0.5 to 1, above which a node needs relief. Default: as a default install."
         ),
-    ] = 0.8,
+    ] = None,
     evict_after: EvictAfter = None,
     placements: Annotated[
         Path | None, typer.Option(metavar="OUT.csv", help="Run only your configuration, and write each pod's node.")
@@ -75,7 +76,7 @@ def command(
     jobs: Jobs = None,
 ) -> None:
     """Run a scenario through the scoring core, and compare your configuration with other schedulers."""
-    if not 0.5 <= evict_threshold <= 1:
+    if evict_threshold is not None and not 0.5 <= evict_threshold <= 1:
         raise ConfigError(f"--evict-threshold is {evict_threshold:g}; it must be from 0.5 to 1")
     if placements and eviction is Eviction.enforce:
         raise ConfigError("--placements gives each pod one node, so it cannot be used with --eviction enforce")
@@ -86,10 +87,10 @@ def command(
     scenario = fewer_nodes(scenario, nodes) if nodes else scenario
     spread = scenario.has_zones if spread is None else spread
 
-    policies = [yours]
+    policies, thresholds = [yours], by_resource(evict_threshold or DEFAULT_THRESHOLDS)
     if eviction is Eviction.enforce:
         title = f"{yours.title} + eviction"
-        evicting = replace(yours, name=WITH_EVICTION, title=title, evict_threshold=evict_threshold)
+        evicting = replace(yours, name=WITH_EVICTION, title=title, evict_threshold=thresholds)
         policies.append(replace(evicting, description="The same, and loadaware evicts from nodes that stay hot"))
     comparing = baselines and not placements
     if comparing:
@@ -102,14 +103,15 @@ def command(
         if peer_evicts:
             peers = (each for each in outcomes if each.name in BASELINES)
             best = min(peers, key=lambda each: each.figures.hot_node_minutes)
-            policies.append(with_descheduler(baseline(best.name), evict_threshold, outcomes[1].eviction_steps))
+            policies.append(with_descheduler(baseline(best.name), thresholds, outcomes[1].eviction_steps))
             outcomes += compare(scenario, policies[-1:], seed=seed, spread=spread, advance=advance)
     if comparing and (scenario.pod_node != NO_NODE).all():
         outcomes.append(measure(RECORDED, "As recorded", scenario, stays_of(scenario, scenario.pod_node)))
 
     options = {"Configuration": source_of(config_file) if config_file else "built in"}
     if eviction is Eviction.enforce:
-        options["Eviction"] = f"from nodes above {evict_threshold:.0%} for {duration(config.settings.evict_after)}"
+        levels = " or ".join(f"{share:.0%} {resource}" for resource, share in thresholds.items())
+        options["Eviction"] = f"from nodes above {levels} for {duration(config.settings.evict_after)}"
     summary = Summary(source_of(file), scenario, seed, spread, outcomes, policies, options)
     _show(summary, output)
     if placements:

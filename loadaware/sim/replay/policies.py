@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Final, NamedTuple
 
 from loadaware.config.loader import Config, config_from
+from loadaware.sim.replay.relief import Threshold
 
 YOURS: Final = "loadaware"
 WITH_EVICTION: Final = "loadaware+eviction"
@@ -60,7 +61,7 @@ class Policy:
     # Whether the plugins stand for kube-scheduler's own, so that it picks the node and not our extender.
     in_scheduler: bool = False
     # The share of a node above which it needs relief; None to evict nothing.
-    evict_threshold: float | None = None
+    evict_threshold: Threshold | None = None
     # Whose it is and what it does, for the report.
     description: str = ""
     # With these, a threshold descheduler evicts in loadaware's place, and earns one eviction at each of these steps.
@@ -76,7 +77,7 @@ def baseline(name: str) -> Policy:
     return Policy(name, title, config_from({"profiles": [profile]}), in_scheduler=True, description=description)
 
 
-def with_descheduler(peer: Policy, threshold: float, allowed: tuple[int, ...]) -> Policy:
+def with_descheduler(peer: Policy, threshold: Threshold, allowed: tuple[int, ...]) -> Policy:
     """`allowed` are the steps of loadaware's own evictions."""
     description = (
         f"{peer.title}, the best peer here, and a descheduler with the rules of Koordinator's LowNodeLoad. "

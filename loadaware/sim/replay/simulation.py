@@ -13,7 +13,6 @@ from loadaware.base.arrays import FloatArray, IntArray
 from loadaware.base.errors import ConfigError, nearest
 from loadaware.core.cluster.records import DEFAULT_SCHEDULER, Pod
 from loadaware.core.cluster.usage import Usage
-from loadaware.core.nodescore.objects import DEFAULT_THRESHOLD
 from loadaware.core.scoring.spec import ProfileSpec
 from loadaware.sim import objects
 from loadaware.sim.replay.descheduler import Descheduler
@@ -128,11 +127,6 @@ class Simulation(World):
     def _notes(self) -> Iterator[str]:
         for name, count in self.profile.failures.items():
             yield f"{self.policy.title}: the plugin {name} failed {count:,} times, and was left out each time."
-        if isinstance(self._relief, Relief) and self.policy.evict_threshold != DEFAULT_THRESHOLD:
-            yield (
-                f"This replay evicts above {self.policy.evict_threshold:.0%}, but a default install above "
-                f"{DEFAULT_THRESHOLD:.0%}. Set the NodeScore's evictThreshold to match, or give --evict-threshold."
-            )
         if isinstance(self._relief, Relief) and self._relief.results:
             results = ", ".join(f"{count:,} {kind}" for kind, count in self._relief.results.most_common())
             yield f"After evictions, the warm-up's included: {results}."

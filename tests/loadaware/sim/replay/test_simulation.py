@@ -146,8 +146,6 @@ def test_eviction_moves_a_pod_once_the_node_has_been_hot_for_long_enough():
     assert (figures.hot_node_minutes, figures.evictions, figures.evicted_percent_per_day) == (10, 1, 1200)
     higher = Simulation(scenario, policy(evict_threshold=0.95)).run()
     assert higher.figures.evictions == 0
-    assert higher.notes[0].startswith("This replay evicts above 95%, but a default install above 90%.")
-    assert Simulation(scenario, policy(evict_threshold=0.9)).run().notes == ()
 
 
 def test_a_failing_plugin_is_reported(monkeypatch):
