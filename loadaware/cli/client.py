@@ -1,5 +1,6 @@
 """For the commands that ask a running daemon: their options, the calls, and tables for the terminal."""
 
+import os
 import sys
 from collections.abc import Iterable, Sequence
 from enum import StrEnum
@@ -73,6 +74,8 @@ class Client:
                 # The daemon is on loopback or inside the cluster, where a proxy from the environment cannot reach it.
                 session.trust_env = False
                 headers = {"Content-Type": "application/json"} if body else {}
+                if token := os.environ.get("LOADAWARE_TOKEN", "").strip():
+                    headers["Authorization"] = f"Bearer {token}"
                 reply = session.request(
                     method, self._base + path, params=params, data=body, headers=headers, timeout=_TIMEOUT_SECONDS
                 )
@@ -83,7 +86,7 @@ class Client:
         except requests.RequestException:
             raise DaemonError(
                 f"no daemon answers at {self.url}. Start `loadaware serve` or `loadaware demo`, "
-                "forward a pod's port with kubectl, or pass --url"
+                "use `kubectl loadaware` for a cluster, or pass --url"
             ) from None
         if not reply.ok:
             text = printable(" ".join(reply.text[:1000].split()))

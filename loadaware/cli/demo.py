@@ -62,5 +62,7 @@ async def _run(config: Config, cluster: SimulatedCluster) -> None:
     # The hot nodes passed their threshold a few seconds before this, so they are flagged while the user watches.
     await cluster.populate(hot_since=time.time() - config.settings.evict_after + 9)
     daemon = Daemon(config, cluster.api, cluster.metrics)
+    # The simulation has no identities, and nothing to hide.
+    daemon.readers = None
     daemon.jobs.append(Story(daemon, cluster))
     await run_daemon(daemon)

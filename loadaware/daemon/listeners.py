@@ -13,6 +13,7 @@ from loadaware.base.errors import ConfigError
 from loadaware.base.http import limited
 from loadaware.base.serving import listening, parse_address
 from loadaware.config.model import Configuration, ExtenderTls
+from loadaware.daemon.web.readers import Readers
 
 _EXTENDER: Final = "/extender/"
 _UNLIMITED: Final = (_EXTENDER, "/healthz", "/readyz")
@@ -25,6 +26,10 @@ class Listener:
     tls: ExtenderTls | None
     public_routes: bool
     extender_routes: bool
+
+    @property
+    def is_loopback(self) -> bool:
+        return _is_loopback(self.host)
 
     @property
     def url(self) -> str:
@@ -62,10 +67,16 @@ def webhook_address(settings: Configuration) -> tuple[str, int] | None:
 
 
 def serve_routes(
-    listener: Listener, routes: Iterable[web.RouteDef], max_request_bytes: int, tls: ssl.SSLContext | None
+    listener: Listener,
+    routes: Iterable[web.RouteDef],
+    readers: Readers | None,
+    max_request_bytes: int,
+    tls: ssl.SSLContext | None,
 ) -> AbstractAsyncContextManager[int]:
     app = web.Application(client_max_size=max_request_bytes)
-    app.add_routes(each if each.path.startswith(_UNLIMITED) else limited(each) for each in routes)
+    routes = [route if route.path.startswith(_UNLIMITED) else limited(route) for route in routes]
+    # The guard comes first, so that callers who are refused take no reader's place.
+    app.add_routes(map(readers.guard, routes) if readers else routes)
     return listening(
         app,
         listener.host,

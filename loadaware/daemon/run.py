@@ -33,7 +33,8 @@ async def run_daemon(daemon: Daemon) -> None:
             routes = [route for job in jobs for route in job.routes() if listener.public_routes]
             routes += [route for job in jobs for route in job.extender_routes() if listener.extender_routes]
             tls = daemon.extender_certificate.context if listener.tls else None
-            await stack.enter_async_context(serve_routes(listener, routes, settings.extender.max_request_bytes, tls))
+            serving = serve_routes(listener, routes, daemon.readers, settings.extender.max_request_bytes, tls)
+            await stack.enter_async_context(serving)
             log.info("serving %s on %s", "the status page" if listener.public_routes else "the extender", listener.url)
         if address := webhook_address(settings):
             await stack.enter_async_context(daemon.webhook.serving(*address, daemon.webhook_certificate.context))

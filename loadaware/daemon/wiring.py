@@ -39,6 +39,7 @@ from loadaware.daemon.web.decision_events import DecisionEvents
 from loadaware.daemon.web.decisions import Decisions
 from loadaware.daemon.web.metrics import Metrics
 from loadaware.daemon.web.node_api import NodeApi
+from loadaware.daemon.web.readers import Readers
 from loadaware.daemon.web.status import StatusPage
 from loadaware.eviction.evictor import Evictor
 from loadaware.usage.meter import PodMeter
@@ -59,6 +60,7 @@ class Daemon:
         self.pools = pools = Pools(placer, Mirror(NodeScoreObject))
         self.watches = watches = Watches(kube)
         self.leadership = leadership = Leadership(settings.leader_election, kube, namespace, cluster.clock, registry)
+        self.readers: Readers | None = Readers(kube, leadership, settings.leader_election.advertise_address)
         expiry = expiry_gauge(registry)
         self.extender_certificate = ExtenderCertificate(settings.extender.tls, expiry)
         self.webhook_certificate = WebhookCertificate(settings.webhook, kube, watches, namespace, expiry)

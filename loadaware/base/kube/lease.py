@@ -62,6 +62,7 @@ class _Term(msgspec.Struct, rename="camel", frozen=True):
 
 
 class _Metadata(msgspec.Struct, rename="camel"):
+    uid: str = ""
     resource_version: str = ""
     annotations: dict[str, str] = {}
 
@@ -110,6 +111,11 @@ class Leadership:
             return True
         # The wall clock can be set back, and the monotonic one stands still while a machine is suspended.
         return max(self._monotonic() - self._renewed[0], self._clock() - self._renewed[1]) < self._timeout
+
+    @property
+    def lease_uid(self) -> str:
+        """Random, and known only to those who may read the Lease. Empty until it has been read."""
+        return self._lease.metadata.uid
 
     @property
     def leader_address(self) -> str | None:

@@ -92,6 +92,9 @@ def _core_needs(config: Config, namespace: str) -> Iterator[Need]:
     if writes_node_scores(config):
         yield Need("NodeScores", f"{_FOLLOW} create", _NODE_SCORES, "nodescores", namespace)
         yield Need("NodeScores", "update", _NODE_SCORES, "nodescores/status", namespace)
+    if not plan_listeners(settings)[0].is_loopback:
+        yield Need("checking the API's readers", "create", "authentication.k8s.io", "tokenreviews")
+        yield Need("checking the API's readers", "create", "authorization.k8s.io", "subjectaccessreviews")
     if settings.leader_election.enabled:
         leases = ("coordination.k8s.io", "leases", namespace)
         yield Need("leader election", "create", *leases)

@@ -21,6 +21,7 @@ from loadaware.daemon.job import Job
 from loadaware.daemon.live_config import LiveConfig
 from loadaware.daemon.web.decision_log import DecisionLog
 from loadaware.daemon.web.decision_records import DecisionRecord
+from loadaware.daemon.web.readers import replica_headers
 
 _PATH: Final = "/api/v1/decisions"
 _PEER_SECONDS: Final = 3.0
@@ -95,7 +96,10 @@ class Decisions(Job):
 
     async def _gather(self, query: _Query) -> DecisionList:
         peers = [] if query.local else self._leadership.peer_addresses
-        lists = [await self._own(query), *await asyncio.gather(*(_ask(address, query) for address in peers))]
+        lists = [
+            await self._own(query),
+            *await asyncio.gather(*(_ask(self._leadership, address, query) for address in peers)),
+        ]
         oldest_first = sorted((each for found in lists for each in found.decisions), key=lambda each: each.time)
         by_pod: dict[str, DecisionRecord] = {}
         for decision in reversed(oldest_first):
@@ -156,12 +160,17 @@ class Decisions(Job):
             )
 
 
-async def _ask(address: str, query: _Query) -> DecisionList:
+async def _ask(leadership: Leadership, address: str, query: _Query) -> DecisionList:
     params = {"limit": str(query.limit), "pod": query.pod, "search": query.search, "local": "true"}
     try:
         async with (
             aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=_PEER_SECONDS), raise_for_status=True) as session,
-            session.get(f"http://{address}{_PATH}", params=params, allow_redirects=False) as reply,
+            session.get(
+                f"http://{address}{_PATH}",
+                params=params,
+                headers=replica_headers(leadership, address),
+                allow_redirects=False,
+            ) as reply,
         ):
             found = msgspec.json.decode(await reply.read(), type=DecisionList)
     except (aiohttp.ClientError, TimeoutError, ValueError):

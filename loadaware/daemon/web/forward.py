@@ -7,17 +7,18 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from loadaware.base.kube.lease import Leadership
+from loadaware.daemon.web.readers import replica_headers
 
 _FORWARDED: Final = "X-Loadaware-Forwarded"
 _TIMEOUT: Final = aiohttp.ClientTimeout(total=10, sock_connect=1)
 
 
-async def _ask_replica(address: str, request: web.Request) -> web.Response | None:
+async def _ask_replica(leadership: Leadership, address: str, request: web.Request) -> web.Response | None:
     """The reply of the replica at HOST:PORT. None if it gives none, or if the request came from a replica already."""
     if _FORWARDED in request.headers:
         return None
     host, _, port = address.rpartition(":")
-    body, headers = await request.read(), {_FORWARDED: "1"}
+    body, headers = await request.read(), {_FORWARDED: "1", **replica_headers(leadership, address)}
     try:
         url = request.url.with_scheme("http").with_host(host.strip("[]")).with_port(int(port))
         async with aiohttp.request(
@@ -34,7 +35,7 @@ def on_leader(leadership: Leadership, handler: Handler) -> Handler:
 
     async def handle(request: web.Request) -> web.StreamResponse:
         address = leadership.leader_address
-        reply = await _ask_replica(address, request) if address else None
+        reply = await _ask_replica(leadership, address, request) if address else None
         return await handler(request) if reply is None else reply
 
     return handle

@@ -32,6 +32,9 @@ rules:
   # Watched only once a pod's volumes or namespace selectors have to be judged.
   - {apiGroups: [""], resources: [namespaces, persistentvolumeclaims, persistentvolumes], verbs: [list, watch]}
   - {apiGroups: [storage.k8s.io], resources: [csinodes], verbs: [list, watch]}
+  # To check who is reading the API.
+  - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
+  - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
   {{- else }}
   - {apiGroups: [""], resources: [nodes], verbs: [list]}
   {{- end }}
