@@ -42,8 +42,8 @@ def board(uid, title, description, variables, rows):
         .with_variable(variable("cluster", "loadaware_build_info"))
         .with_variable(variable("job", 'loadaware_build_info{cluster="$cluster"}'))
     )
-    for each in variables:
-        built.with_variable(each)
+    for own_variable in variables:
+        built.with_variable(own_variable)
     for row, panels in rows.items():
         built.with_row(dashboard.Row(row))
         for panel in panels:

@@ -45,12 +45,6 @@ def in_pool(per_node):
     return f"({per_node}) and on (node) {metric('node_pool_info', pool='$pool')}"
 
 
-def of_capacity(name, resource, by="", **labels):
-    """A share of allocatable, as a share of capacity, which is what use is measured against."""
-    base = highest("node_allocatable_ratio", by, resource=resource, **labels)
-    return f"{highest(name, by, resource=resource, **labels)} * {base}"
-
-
 def rate(series, by=""):
     return _over("sum", by, f"rate({series}[$__rate_interval])")
 

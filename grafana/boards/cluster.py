@@ -1,5 +1,5 @@
 from grafana.panels import SHARE, board, heat_map, lines, number, pool_variable, ranking
-from grafana.queries import NEVER, RESOURCES, highest, in_pool, in_range, of_capacity, of_pool
+from grafana.queries import NEVER, RESOURCES, highest, in_pool, of_pool
 
 
 def cluster():
@@ -20,23 +20,37 @@ def cluster():
             base="green",
             orange=1,
         ),
-        number("Flagged", "Nodes in nodeNeedEvict.", "none", f"ceil({of_pool('flagged_nodes')})", base="green", red=1),
+        number(
+            "Hot",
+            "Nodes above their own threshold now.",
+            "none",
+            f"ceil({of_pool('hot_nodes')})",
+            base="green",
+            orange=1,
+        ),
+        number(
+            "Flagged",
+            "Hot for long enough to be in nodeNeedEvict.",
+            "none",
+            f"ceil({of_pool('flagged_nodes')})",
+            base="green",
+            red=1,
+        ),
         *(
             number(
                 f"{title} used",
-                "The mean over nodes with fresh data.",
+                "The mean share of allocatable, over nodes with fresh data.",
                 SHARE,
                 of_pool("mean_use_ratio", resource=resource),
             )
             for resource, title in RESOURCES.items()
         ),
-        number("Pods placed", "In all pools, over the time range.", "short", f"round({in_range('decisions_total')})"),
     ]
     load = [
         *(
             heat_map(
                 f"{title} use",
-                "How many nodes are in each band. A narrow stripe is an even cluster.",
+                "How many nodes use each share of allocatable. A narrow stripe is an even cluster.",
                 "percent",
                 of_pool("use_band_nodes", "band", resource=resource),
             )
@@ -45,7 +59,7 @@ def cluster():
         *(
             lines(
                 f"{title} requested against used",
-                "Shares of capacity. The gap between the two means is what placing by requests cannot see.",
+                "Shares of allocatable. The gap between the two means is what placing by requests cannot see.",
                 SHARE,
                 {
                     "requested, mean": of_pool("mean_requested_ratio", resource=resource),
@@ -56,13 +70,13 @@ def cluster():
             for resource, title in RESOURCES.items()
         ),
     ]
-    beyond_requests = f"{use('cpu')} - {of_capacity('node_requested_ratio', 'cpu', 'node')}"
+    beyond_requests = f"{use('cpu')} - {highest('node_requested_ratio', 'node', resource='cpu')}"
     ages = f"{highest('node_sample_age_seconds', 'node')} or {highest('node_pool_info', 'node')} * {NEVER:.0f}"
     worst = [
         *(
             ranking(
                 f"{title}: hottest nodes",
-                "The newest sample of the top 20.",
+                "The top 20 by their newest sample, as a share of allocatable.",
                 SHARE,
                 f"topk(20, {in_pool(use(resource))})",
                 width=6,
@@ -71,7 +85,7 @@ def cluster():
         ),
         ranking(
             "CPU use beyond requests",
-            "Used minus requested, as a share of capacity. The stock scheduler takes these for emptier than they are.",
+            "Used minus requested, as a share of allocatable. The stock scheduler takes these for emptier.",
             SHARE,
             f"topk(20, {in_pool(beyond_requests)})",
             width=6,

@@ -42,8 +42,7 @@ def expand(expression, **more):
 
 
 def titled(dashboard, title):
-    [panel] = [each for each in panels(DASHBOARDS[f"{dashboard}.json"]) if each["title"] == title]
-    return panel
+    return next(panel for panel in panels(DASHBOARDS[f"{dashboard}.json"]) if panel["title"] == title)
 
 
 def ask(monitor, dashboard, title, by=None, **variables):
@@ -106,7 +105,7 @@ def test_every_query_finds_data(control_plane, exporter, start_prometheus, start
         exporter.set(name, cpu=use, mem=0.3)
     # Half of their CPU is reserved.
     for name in ("reserved", "silent"):
-        manifest = node(name, cpu=8)
+        manifest = node(name, cpu=8, reserved=False)
         manifest["status"]["allocatable"] = manifest["status"]["capacity"] | {"cpu": "4"}
         control_plane.create(manifest)
     exporter.set("reserved", cpu=0.5, mem=0.3)
@@ -167,9 +166,11 @@ def test_every_query_finds_data(control_plane, exporter, start_prometheus, start
 
     def figures_are_right():
         bands = ask(monitor, "cluster", "CPU use", "band")
-        assert bands == dict.fromkeys(map(str, range(0, 100, 10)), 0) | {"10": 1, "50": 2, "90": 1}
-        # It uses 4 of its 8 cores, and 2 are requested.
-        assert ask(monitor, "cluster", "CPU use beyond requests", "node")["reserved"] == pytest.approx(0.25, abs=0.01)
+        assert bands == dict.fromkeys(map(str, range(0, 100, 10)), 0) | {"10": 1, "50": 1, "90": 2}
+        # It uses half of its capacity, which is all 4 cores that pods can have. 2 are requested.
+        assert ask(monitor, "cluster", "Hot") == {None: 2}
+        assert [ask(monitor, "node", "Hot", node=name)[None] for name in ("reserved", "warm")] == [1, 0]
+        assert ask(monitor, "cluster", "CPU use beyond requests", "node")["reserved"] == pytest.approx(0.5, abs=0.01)
         assert ask(monitor, "cluster", "Nodes without fresh data", "node") == {"silent": NEVER}
         assert ask(monitor, "daemon", "Leaders") == ask(monitor, "daemon", "Leaders", cluster="other") == {None: 1}
         assert ask(monitor, "daemon", "Since the last good poll")[None] < 120
