@@ -21,6 +21,8 @@ class Floor(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
     """All that must outlive a daemon. It is stored with the placeholders."""
 
     nodes: int = 0
+    # About when the load last needed that many.
+    needed_at: float = 0.0
     # Each raise of the last hour that asked for new nodes: when, and for how many.
     purchases: tuple[tuple[float, int], ...] = ()
     # While the pool is below its floor: when a node last came, or was first asked for, and the pool's size then.

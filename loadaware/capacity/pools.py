@@ -88,14 +88,20 @@ def find_pools(node_scores: Iterable[NodeScoreObject], everything: Nodes) -> lis
         pools.append(replace(pool, nodes=everything.subset(members)))
 
     taken = {pool.name for pool in pools}
-    for group, members in grouped(everything, _node_group):
+    for group, members in _grouped(everything, _node_group):
         if (members := members & left_over).any():
             # No NodeScore's name has a space in it.
             pools.append(NodePool(f"{group} (other nodes)" if group in taken else group, everything.subset(members)))
     return sorted(pools, key=lambda pool: pool.name)
 
 
-def grouped(nodes: Nodes, trait: Callable[[Node], T]) -> Iterator[tuple[T, BoolArray]]:
+def takes_pods(node: Node) -> bool:
+    """Whether it is ready, and neither cordoned nor on its way in or out."""
+    barring = {taint for taint in node.taints if taint.effect != "PreferNoSchedule"}
+    return node.ready and not node.unschedulable and barring <= _lasting_taints(node)
+
+
+def _grouped(nodes: Nodes, trait: Callable[[Node], T]) -> Iterator[tuple[T, BoolArray]]:
     """Each value of the trait, and the nodes that have it. Only nodes that have changed are looked at again."""
     # A float holds 53 bits of a hash exactly.
     hashes = nodes.derive(trait, lambda node: hash(trait(node)) % 2**53)
@@ -155,7 +161,7 @@ def _opposites(requirement: wire.Requirement) -> list[wire.Requirement]:
 
 def _with_taints(pool: NodePool, members: BoolArray, everything: Nodes) -> tuple[NodePool, BoolArray]:
     """The pool's taints are those on most of its nodes. A node with others, such as a GPU's, is left out."""
-    groups = [(taints, mask & members) for taints, mask in grouped(everything, _lasting_taints)]
+    groups = [(taints, mask & members) for taints, mask in _grouped(everything, _lasting_taints)]
     groups = [(taints, mask) for taints, mask in groups if all(taint.key != _CONTROL_PLANE for taint in taints)]
     counts = Counter[wire.Taint]()
     for taints, mask in groups:
