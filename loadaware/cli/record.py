@@ -15,7 +15,7 @@ from loadaware.base.flags import duration_option
 from loadaware.base.settings import parse_duration
 from loadaware.cli.client import say
 from loadaware.cli.options import ConfigFile, PrometheusOption, effective_config, not_a_format
-from loadaware.sim.replay.files import check_outputs, writing
+from loadaware.base.files import check_outputs
 from loadaware.sim.replay.progress import progress_bar
 from loadaware.sim.replay.recorder import Recorder
 from loadaware.sim.replay.recording import Recording
@@ -67,8 +67,7 @@ def command(
     with progress_bar("Recording", steps) as advance:
         recording = asyncio.run(_record(provider, int(step), steps, end, node_regex, advance))
     scenario = recording.scenario(warmup)
-    with writing(out):
-        save_scenario(scenario, out)
+    save_scenario(scenario, out)
     say(
         f"Wrote {out}: {scenario.nodes:,} nodes, {len(scenario.cpu):,} workloads and {scenario.pods:,} pods "
         f"over {scenario.steps * step / 3600:.4g} h."

@@ -17,7 +17,7 @@ from loadaware.cli.options import ConfigFile
 from loadaware.cli.replay import Jobs, ProfileName, ScenarioFile, Seed, Spread, our_policy, show_table, source_of
 from loadaware.config.loader import load_config
 from loadaware.sim.pages import render
-from loadaware.sim.replay.files import check_outputs, writing
+from loadaware.base.files import check_outputs, write_text
 from loadaware.sim.replay.scenario import Scenario, load_scenario, save_scenario
 from loadaware.sim.replay.synthetic import synthetic_scenario
 from loadaware.sim.savings.advice import Rules
@@ -80,12 +80,9 @@ def command(
     summary = Summary(source_of(file), result, prices)
     # Files come first, so that minutes of work outlive a closed pipe.
     if html:
-        with writing(html):
-            page = render("savings/report.html", summary=summary, limit=limit, unseen=UNSEEN)
-            html.write_text(page, encoding="utf-8")
+        write_text(html, render("savings/report.html", summary=summary, limit=limit, unseen=UNSEEN))
     if out and result.resized:
-        with writing(out):
-            save_scenario(result.resized, out)
+        save_scenario(result.resized, out)
     _show(summary, output, limit)
     if out and not result.resized:
         raise ConfigError(f"{out} is not written, since no number of nodes would do")

@@ -181,6 +181,7 @@ class Recording:
             {
                 "step_seconds": self.step_seconds,
                 "warmup_steps": warmup,
+                "nodes_varied": len({(life.first, life.last) for life, _ in self._nodes.values()}) > 1,
                 "start_unix": self.start + first * self.step_seconds,
                 "node_name": [slot.name for slot in slots],
                 "node_zone": [slot.zone for slot in slots],

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from loadaware.base.arrays import BoolArray, FloatArray, IntArray
 from loadaware.base.errors import ConfigError
+from loadaware.base.files import whole_file
 from loadaware.sim.replay.npz import read_arrays
 
 FORMAT_VERSION: Final = 1
@@ -39,6 +40,8 @@ class Scenario:
     warmup_steps: int
     start_unix: int
     synthetic: bool
+    # Whether nodes came and went in the recorded cluster, as they do under an autoscaler.
+    nodes_varied: bool
     node_cpu: FloatArray
     node_mem: FloatArray
     node_pods: IntArray
@@ -124,6 +127,7 @@ _REQUIRED: Final = {
 _OPTIONAL: Final = {
     "start_unix": _Layout((), int, 86_400, 2**33),
     "synthetic": _Layout((), bool),
+    "nodes_varied": _Layout((), bool),
     "node_pods": _Layout(("nodes",), int, 0, LIMITS["pods"]),
     "node_name": _Layout(("nodes",), str, 1),
     "node_zone": _Layout(("nodes",), str),
@@ -169,8 +173,7 @@ def load_scenario(path: Path) -> Scenario:
 def save_scenario(scenario: Scenario, path: Path) -> None:
     names = _ARRAYS if len(scenario.container_name) else _REQUIRED | _OPTIONAL
     arrays = {name: getattr(scenario, name) for name in names}
-    # Given a name, numpy would add a suffix to it.
-    with path.open("wb") as file:
+    with whole_file(path) as file:
         np.savez_compressed(file, format_version=FORMAT_VERSION, **arrays)
 
 
@@ -194,6 +197,7 @@ def scenario_from(given: Mapping[str, ArrayLike]) -> Scenario:
     defaults |= {
         "start_unix": _DEFAULT_START,
         "synthetic": False,
+        "nodes_varied": False,
         "node_pods": np.full(sizes["nodes"], LIMITS["pods"]),
         "node_name": np.array([f"node-{index:04}" for index in range(sizes["nodes"])]),
         "workload_name": np.array([f"default/Deployment/workload-{index}" for index in range(sizes["workloads"])]),
