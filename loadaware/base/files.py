@@ -13,25 +13,24 @@ from loadaware.base.errors import ConfigError
 
 def check_outputs(outputs: list[Path | None], inputs: list[Path | None]) -> None:
     """Finds before the work what would go wrong after it."""
-    taken = {os.path.realpath(path) for path in inputs if path}
+    taken = {_real(path) for path in inputs if path}
     for path in filter(None, outputs):
-        if (target := os.path.realpath(path)) in taken:
+        if (target := _real(path)) in taken:
             raise ConfigError(f"{path} is named twice, and would be overwritten")
         taken.add(target)
-        if os.path.isdir(target):
-            raise ConfigError(f"cannot write {path}: it is a directory")
-        if not _is_stream(path) and not os.access(os.path.dirname(target), os.W_OK):
-            raise ConfigError(f"cannot write {path}: no such directory, or no permission")
+        with _naming(path):
+            if path.is_dir():
+                raise ConfigError(f"cannot write {path}: it is a directory")
+            needed = [path] * path.exists() + [target.parent] * (not _is_stream(path))
+            if not all(os.access(place, os.W_OK) for place in needed):
+                raise ConfigError(f"cannot write {path}: no such directory, or no permission")
 
 
 @contextmanager
 def whole_file(path: Path) -> Iterator[BinaryIO]:
     """A new file that takes the place of `path` once the block has ended well."""
-    try:
-        with path.open("wb") if _is_stream(path) else _replacement(Path(os.path.realpath(path))) as file:
-            yield file
-    except OSError as error:
-        raise ConfigError(f"cannot write {path}: {error.strerror}") from None
+    with _naming(path), path.open("wb") if _is_stream(path) else _replacement(_real(path)) as file:
+        yield file
 
 
 def write_text(path: Path, text: str) -> None:
@@ -39,9 +38,22 @@ def write_text(path: Path, text: str) -> None:
         file.write(text.encode())
 
 
+@contextmanager
+def _naming(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise ConfigError(f"cannot write {path}: {error.strerror}") from None
+
+
+def _real(path: Path) -> Path:
+    # `resolve` raises an error of its own for a loop of links.
+    return Path(os.path.realpath(path))
+
+
 def _is_stream(path: Path) -> bool:
     """Such as /dev/stdout or a named pipe, which must be written to and never replaced."""
-    return os.path.exists(path) and not os.path.isfile(path)
+    return path.exists() and not path.is_file()
 
 
 @contextmanager

@@ -11,11 +11,11 @@ from typing import Annotated, Final
 import typer
 
 from loadaware.base.errors import ConfigError
+from loadaware.base.files import check_outputs
 from loadaware.base.flags import duration_option
 from loadaware.base.settings import parse_duration
 from loadaware.cli.client import say
 from loadaware.cli.options import ConfigFile, PrometheusOption, effective_config, not_a_format
-from loadaware.base.files import check_outputs
 from loadaware.sim.replay.progress import progress_bar
 from loadaware.sim.replay.recorder import Recorder
 from loadaware.sim.replay.recording import Recording

@@ -11,13 +11,13 @@ from typing import Annotated
 import typer
 
 from loadaware.base.errors import ConfigError, nearest
+from loadaware.base.files import check_outputs, write_text
 from loadaware.base.flags import duration_option
 from loadaware.cli.client import print_json, printable, say, styled
 from loadaware.cli.options import ConfigFile
 from loadaware.cli.replay import Jobs, ProfileName, ScenarioFile, Seed, Spread, our_policy, show_table, source_of
 from loadaware.config.loader import load_config
 from loadaware.sim.pages import render
-from loadaware.base.files import check_outputs, write_text
 from loadaware.sim.replay.scenario import Scenario, load_scenario, save_scenario
 from loadaware.sim.replay.synthetic import synthetic_scenario
 from loadaware.sim.savings.advice import Rules
