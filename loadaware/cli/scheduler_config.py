@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 import yaml
 
+from loadaware.base.files import write_text
 from loadaware.cli.options import ConfigFile, Shadow, not_a_format
 from loadaware.config.loader import load_config, overridden
 from loadaware.config.scheduler_config import ClientTls, scheduler_config, wiring_warnings
@@ -42,6 +43,6 @@ def command(
         text += "".join(f"# {line}\n" for line in textwrap.wrap(f"WARNING: {warning}", 110, break_on_hyphens=False))
     text += yaml.safe_dump(document, sort_keys=False)
     if output and str(output) != "-":
-        output.write_text(text, encoding="utf-8")
+        write_text(output, text)
     else:
         typer.echo(text, nl=False)
