@@ -147,7 +147,7 @@ class Watcher:
         self._store = SampleStore(
             self.provider.signals, retention=self._retention, stale_after=self.stale_after, lookback=lookback
         )
-        self._source_clock = RemoteClock(self._clock)
+        self._source_clock = RemoteClock()
         self._clock_lead = self._clock() - time.monotonic()
 
     def _clock_was_set_back(self) -> bool:
