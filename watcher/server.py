@@ -37,7 +37,7 @@ async def serve_watcher(
     kubeconfig: Path | None = None,
     join_nodes: bool = False,
 ) -> None:
-    """Serve until cancelled. Raises KubeError or ListenError if it cannot start.
+    """Serve until cancelled. Raises KubeError or OSError if it cannot start.
 
     Series are joined to the cluster's nodes with `join_nodes`; otherwise they keep their names.
     """

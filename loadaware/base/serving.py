@@ -90,10 +90,6 @@ def parse_address(text: str) -> tuple[str, int]:
     raise ValueError(f"{text!r} is not HOST:PORT, such as 127.0.0.1:2020")
 
 
-class ListenError(Exception):
-    pass
-
-
 @asynccontextmanager
 async def listening(
     app: web.Application,
@@ -136,7 +132,7 @@ async def _bind(host: str, port: int) -> list[socket.socket]:
             each.setblocking(False)
             each.listen(_BACKLOG)
     except (OSError, UnicodeError) as error:
-        raise ListenError(f"cannot listen on {host}:{port}: {getattr(error, 'strerror', error)}") from None
+        raise OSError(f"cannot listen on {host}:{port}: {getattr(error, 'strerror', error)}") from None
     return sockets
 
 

@@ -2,6 +2,9 @@
 
 import signal
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
 from importlib import import_module
 from importlib.metadata import version
 from typing import Annotated, Final
@@ -11,7 +14,7 @@ import typer
 # Each is the function `command` in the module of the same name.
 _COMMANDS: Final = (
     *("serve", "demo", "watch", "scheduler-config", "check-config", "doctor", "await-ready", "back-out"),
-    *("top", "explain", "plan", "evict", "observed", "replay", "record", "savings"),
+    *("top", "open", "explain", "plan", "evict", "observed", "replay", "record", "savings"),
 )
 
 
@@ -43,27 +46,37 @@ def build_app(names: tuple[str, ...] = _COMMANDS) -> typer.Typer:
 
 
 def main() -> None:
-    try:
-        _run()
-    except KeyboardInterrupt:
-        # typer handles this too, but only after the imports, which take a second.
-        sys.exit(128 + signal.SIGINT)
+    with _plain_errors():
+        _run(sys.argv[1:])
 
 
 def load_watcher() -> None:
     """Under load-watcher's own name, so that its manifests need no change."""
-    sys.argv.insert(1, "watch")
-    main()
+    with _plain_errors():
+        _run(["watch", *sys.argv[1:]])
 
 
-def _run() -> None:
-    from loadaware.base.errors import ConfigError
-    from loadaware.base.kube.errors import KubeError
-    from loadaware.base.serving import ListenError
+def kubectl_plugin() -> None:
+    with _plain_errors():
+        import_module("loadaware.cli.kubectl").run(partial(_run, name="kubectl loadaware"))
 
+
+def _run(words: list[str], name: str = "loadaware") -> None:
     # Importing only the command that runs keeps replay and the demo out of the daemon's memory.
-    asked = tuple(name for name in sys.argv[1:2] if name in _COMMANDS)
+    asked = tuple(word for word in words[:1] if word in _COMMANDS)
+    build_app(asked or _COMMANDS)(words, prog_name=name)
+
+
+@contextmanager
+def _plain_errors() -> Iterator[None]:
     try:
-        build_app(asked or _COMMANDS)(prog_name="loadaware")
-    except (ConfigError, KubeError, ListenError, OSError) as error:
-        sys.exit(f"error: {error}")
+        from loadaware.base.errors import ConfigError
+        from loadaware.base.kube.errors import KubeError
+
+        try:
+            yield
+        except (ConfigError, KubeError, OSError) as error:
+            sys.exit(f"error: {error}")
+    except KeyboardInterrupt:
+        # typer handles this too, but only after the imports, which take a second.
+        sys.exit(128 + signal.SIGINT)

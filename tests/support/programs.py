@@ -17,6 +17,7 @@ CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "load
 CONDA_FORGE_PACKAGES = {
     "etcd==3.4.16": ["etcd"],
     "kubernetes-server==1.34.3": ["kube-apiserver", "kube-scheduler", "kube-controller-manager"],
+    "kubernetes-client==1.34.3": ["kubectl"],
     "prometheus==2.34.0": ["prometheus"],
     "kubernetes-helm==4.2.0": ["helm"],
 }
