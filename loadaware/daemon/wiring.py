@@ -41,6 +41,7 @@ from loadaware.daemon.web.metrics import Metrics
 from loadaware.daemon.web.node_api import NodeApi
 from loadaware.daemon.web.readers import Readers
 from loadaware.daemon.web.status import StatusPage
+from loadaware.daemon.web.trend import Trend
 from loadaware.eviction.evictor import Evictor
 from loadaware.usage.meter import PodMeter
 from watcher.poller import Watcher
@@ -103,6 +104,7 @@ class Daemon:
             Api(placer, pools, sync, leadership, watcher),
             PlanApi(live, placer, sync, leadership),
             metrics,
+            Trend(cluster, pools, sync),
             StatusPage(live, placer, pools, sync, extender, leadership, provider.name, problems.findings),
         ]
 

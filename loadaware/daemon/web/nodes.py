@@ -149,10 +149,21 @@ def _signal(nodes: Nodes, name: str) -> Signal:
             nodes.take(nodes.cluster.load.signals[name].std[seconds]) * scale,
         )
         held = share(nodes.held(name, seconds), nodes.allocatable(name)) if name in RESOURCES else np.array([np.nan])
+        if not _covers(nodes, name, seconds):
+            mean = std = np.array([np.nan])
         return Window(seconds, *or_null(np.concatenate([mean, std, held])))
 
     latest, age = or_null(nodes.reported(name) * scale)[0], or_null(nodes.sample_age(name), 1)[0]
     return Signal(name, latest, age, list(map(window, WINDOWS)))
+
+
+def _covers(node: Nodes, signal: str, seconds: int) -> bool:
+    """Three minutes of samples make no ten-minute mean. The oldest tenth may be missing, since samples are spaced."""
+    load = node.cluster.load
+    stats, position = load.snapshot.signals.get(signal), node.take(load.position)
+    if stats is None or stats.samples is None or position[0] < 0:
+        return True
+    return bool(np.isfinite(stats.samples.lowest(0.9 * seconds, position)).item())
 
 
 def _holds(nodes: Nodes) -> Iterator[NodeHold]:
