@@ -9,9 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from loadaware.base.arrays import FloatArray, IntArray
+from loadaware.core.cluster.hot import DEFAULT_THRESHOLDS
 from loadaware.sim.replay.scenario import NO_NODE, Scenario
+from watcher.snapshot import CPU, MEMORY
 
-HOT: Final = 0.8
+HOT: Final = DEFAULT_THRESHOLDS[CPU]
 _DAY: Final = 86_400
 
 
@@ -45,8 +47,8 @@ class Outcome:
     figures: Figures
     # Each pod's first node.
     placements: IntArray
-    # By node and step: the larger of the CPU and memory shares; NaN where the node has no pod of its own.
-    load: NDArray[np.float32]
+    # By node and step: `heat_of` its use. Infinite where it is saturated, and NaN where it has no pod of its own.
+    heat: NDArray[np.float32]
     notes: tuple[str, ...] = ()
     # The step of each eviction, the warm-up's included.
     eviction_steps: tuple[int, ...] = ()
@@ -55,6 +57,11 @@ class Outcome:
 def stays_of(scenario: Scenario, node_of_pod: IntArray) -> list[Stay]:
     columns = range(scenario.pods), node_of_pod.tolist(), scenario.pod_start.tolist(), scenario.pod_end.tolist()
     return list(map(Stay, *columns))
+
+
+def heat_of(cpu: FloatArray, memory: FloatArray) -> FloatArray:
+    """From shares of allocatable to the larger share of their thresholds. Above 1 is hot."""
+    return np.maximum(cpu / DEFAULT_THRESHOLDS[CPU], memory / DEFAULT_THRESHOLDS[MEMORY])
 
 
 def measure(name: str, title: str, scenario: Scenario, stays: list[Stay], notes: tuple[str, ...] = ()) -> Outcome:
@@ -72,13 +79,14 @@ def measure(name: str, title: str, scenario: Scenario, stays: list[Stay], notes:
 
     cores, size = scenario.node_cpu[:, None], scenario.node_mem[:, None]
     judged = slice(scenario.warmup_steps, None)
-    load, hot, saturated, unserved = mem / size, 0, 0, 0.0
+    hottest, hot, saturated, unserved = np.zeros(shape), 0, 0, 0.0
     for wanted, minutes in _with_startups(scenario, stays, cpu):
-        np.maximum(load, wanted / cores, out=load)
-        hot += int(((wanted > HOT * cores) | (mem > HOT * size))[:, judged].sum()) * minutes
-        saturated += int(((wanted > cores) | (mem > size))[:, judged].sum()) * minutes
+        heat = np.where((wanted > cores) | (mem > size), np.inf, heat_of(wanted / cores, mem / size))
+        np.maximum(hottest, heat, out=hottest)
+        hot += int((heat[:, judged] > 1).sum()) * minutes
+        saturated += int(np.isinf(heat[:, judged]).sum()) * minutes
         unserved += float(np.maximum(wanted[:, judged] - cores, 0).sum()) * minutes / 60
-    load[~in_use & (load <= HOT)] = np.nan
+    hottest[~in_use & (hottest <= 1)] = np.nan
     evictions = sum(stay.start >= scenario.warmup_steps for stay in stays[scenario.pods :])
     pod_days = running[judged].sum() * scenario.step_seconds / _DAY
     figures = Figures(
@@ -93,7 +101,7 @@ def measure(name: str, title: str, scenario: Scenario, stays: list[Stay], notes:
     )
     placements = np.array([stay.node for stay in stays[: scenario.pods]])
     eviction_steps = tuple(stay.start for stay in stays[scenario.pods :])
-    return Outcome(name, title, figures, placements, load.astype(np.float32), notes, eviction_steps)
+    return Outcome(name, title, figures, placements, hottest.astype(np.float32), notes, eviction_steps)
 
 
 def _with_startups(scenario: Scenario, stays: list[Stay], cpu: FloatArray) -> Iterator[tuple[FloatArray, int]]:

@@ -4,10 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, Final
 
+from loadaware.core.cluster.hot import DEFAULT_THRESHOLDS
 from loadaware.sim.pages import Bar, Table
 from loadaware.sim.replay.figures import Outcome
 from loadaware.sim.replay.policies import BASELINES, STOCK, WITH_EVICTION, Policy
 from loadaware.sim.replay.scenario import Scenario
+from watcher.snapshot import CPU, MEMORY
 
 # Each figure's heading and format.
 _COLUMNS: Final = {
@@ -49,6 +51,11 @@ class Summary:
                 text += f", and {_against(ours, best)} the best of the others, {best.title}"
         unplaced = ours.figures.unplaced_pods
         return f"{text}." + (f" But {unplaced:,} pods found no node, which flatters that." if unplaced else "")
+
+    @property
+    def meaning_of_hot(self) -> str:
+        cpu, memory = DEFAULT_THRESHOLDS[CPU], DEFAULT_THRESHOLDS[MEMORY]
+        return f"A node is hot above {cpu:.0%} of its CPU or {memory:.0%} of its memory, and saturated above 100%."
 
     @property
     def policies(self) -> list[tuple[str, str]]:

@@ -1,9 +1,7 @@
-import base64
 import json
 import re
 import subprocess
 import sys
-import zlib
 from dataclasses import replace
 
 import numpy as np
@@ -86,18 +84,19 @@ def test_the_table_and_the_report_show_the_same_figures_and_names_stay_text(scen
     for text in (conclusion, "Trimaran", "Koordinator", "OverloadRisk", "seed 0", "Replicas spread"):
         assert text in page
 
-    images = re.findall(r'src="data:image/png;base64,([^"]+)"', page)
-    assert len(images) == 1 + len(BASELINES) == len(re.findall(r"src=|href=|url\(", page))
-    pixels = zlib.decompress(base64.b64decode(images[0]).partition(b"IDAT")[2])
-    assert len(pixels) == short_scenario().nodes * (1 + 47)
+    assert not re.search(r"src=|href=|url\(", page)
+    maps = re.findall(r"<svg.*?</svg>", page, re.DOTALL)
+    assert len(maps) == 1 + len(BASELINES)
+    hot_strokes = re.findall(r"M(\d+) [\d.]+H(\d+)", maps[0].partition("#f08c00")[2])
+    assert f"hot for {5 * sum(int(end) - int(start) for start, end in hot_strokes)} minutes" in conclusion
 
 
 def test_a_shrunken_heat_map_keeps_every_hot_cell():
-    load = np.full((1000, 2000), 0.8, np.float32)
-    load[0, 0], load[999, 1999], load[500:504] = 0.81, 1.01, np.nan
+    load = np.full((1000, 2000), 1, np.float32)
+    load[0, 0], load[999, 1999], load[500:504] = 1.01, np.inf, np.nan
     colours = colours_of(load)
     assert colours.shape == (250, 500)
-    assert (colours[125, 0], colours[1, 1], colours[0, 0], colours[-1, -1]) == (0, 16, 17, 18)
+    assert (colours[125, 0], colours[1, 1], colours[0, 0], colours[-1, -1]) == (-1, 2, 3, 4)
 
 
 def test_with_no_scenario_it_says_that_the_data_is_synthetic(monkeypatch):

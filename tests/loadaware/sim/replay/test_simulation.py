@@ -177,6 +177,12 @@ def test_figures_worked_by_hand():
     }
 
 
+@pytest.mark.parametrize(("cores", "gib", "minutes"), [(8, 8.4, 0), (8.1, 1, 5), (1, 8.6, 5)])
+def test_hot_means_what_it_does_in_a_default_install(cores, gib, minutes):
+    scenario = tiny([[cores]], [(0, 0, 1)], mem=[[gib * GIB]])
+    assert Simulation(scenario, policy()).run().figures.hot_node_minutes == minutes
+
+
 def test_a_start_up_counts_for_the_minutes_that_it_lasts():
     more = {"startup_cpu": [6], "startup_seconds": [420], "pod_node": [0, 0, 0, 1]}
     scenario = tiny([[1] * 4], [(0, 0, 4), (0, 1, 4), (0, 1, 4), (0, 3, 4)], **more)
