@@ -20,6 +20,9 @@ def command(
         list[str] | None,
         typer.Option(envvar="LOADAWARE_SCHEDULER_NAMES", metavar="NAME", help="May be repeated. Default: loadaware."),
     ] = None,
+    namespace: Annotated[
+        str | None, typer.Option("--namespace", "-n", help="Only this namespace's pods. Default: all.")
+    ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Delete nothing.")] = False,
     kubeconfig: KubeconfigOption = None,
     output: Output = Format.table,
@@ -28,7 +31,9 @@ def command(
     names = scheduler_name or ["loadaware"]
     if not all(re.fullmatch(r"[A-Za-z0-9][-A-Za-z0-9_.]*", name) and name != DEFAULT_SCHEDULER for name in names):
         raise ConfigError("--scheduler-name must be the name of a second scheduler, such as loadaware")
-    outcomes = asyncio.run(_back_out(kubeconfig, names, dry_run))
+    if namespace is not None and not re.fullmatch(r"[a-z0-9][-a-z0-9]{0,62}", namespace):
+        raise ConfigError("--namespace must be the name of one namespace")
+    outcomes = asyncio.run(_back_out(kubeconfig, names, namespace, dry_run))
     if output is Format.json:
         print_json({"pods": outcomes})
     elif outcomes:
@@ -40,9 +45,11 @@ def command(
     raise typer.Exit(1 if any(pod.action == "failed" for pod in outcomes) else 0)
 
 
-async def _back_out(kubeconfig: Path | None, names: list[str], dry_run: bool) -> list[WaitingPod]:
+async def _back_out(
+    kubeconfig: Path | None, names: list[str], namespace: str | None, dry_run: bool
+) -> list[WaitingPod]:
     kube = await KubeApi.connect(kubeconfig)
     try:
-        return [outcome async for outcome in back_out(kube, names, dry_run=dry_run)]
+        return [outcome async for outcome in back_out(kube, names, namespace, dry_run=dry_run)]
     finally:
         await kube.close()

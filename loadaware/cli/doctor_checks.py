@@ -14,7 +14,7 @@ from loadaware.config.loader import Config
 from loadaware.config.placer import build_placer
 from loadaware.core.scoring.placer import Placer
 from loadaware.daemon.diagnosis.access import check_installed, check_rbac, needs
-from loadaware.daemon.diagnosis.chart import check_monitoring, check_version_skew, check_webhook
+from loadaware.daemon.diagnosis.chart import check_chart
 from loadaware.daemon.diagnosis.plugins import probe_plugins
 from loadaware.daemon.diagnosis.service import Findings
 from loadaware.daemon.tls import ExtenderCertificate, expiry_gauge
@@ -44,11 +44,7 @@ async def check_set_up(config: Config) -> list[Finding]:
             access = [*await check_installed(kube, wanted), *await check_rbac(kube, wanted)]
             findings += [Finding("cluster", True, "the API server answers, and knows who we are"), *access]
             nodes = await list_nodes(kube)
-            findings += await check_monitoring(kube, namespace)
-            if settings.second_scheduler.version:
-                findings += await check_version_skew(kube, settings.second_scheduler.version)
-            if settings.webhook.listen:
-                findings += await check_webhook(kube, settings.webhook, namespace)
+            findings += await check_chart(kube, settings, namespace)
         except (KubeError, ValueError) as error:
             fix = _FIX_FOR_STATUS.get(error.status) if isinstance(error, KubeError) else None
             findings.append(Finding("cluster", False, str(error), fix or _CLUSTER_FIX))
@@ -62,7 +58,7 @@ async def check_set_up(config: Config) -> list[Finding]:
 def check_daemon(client: Client, *, named: bool) -> list[Finding]:
     """What only a running daemon knows: whether a scheduler calls, and what goes wrong under its own credentials."""
     try:
-        own = client.get("/api/v1/findings", Findings)
+        own = client.get("/api/v1/findings", Findings, namespaces="true")
         leaders = own if own.leader else client.get("/api/v1/findings/leader", Findings)
     except DaemonError as error:
         if named:
@@ -71,6 +67,7 @@ def check_daemon(client: Client, *, named: bool) -> list[Finding]:
         return [Finding("daemon", True, message, "Pass --url to ask a running daemon.")]
     return [
         Finding("daemon", True, f"a daemon answers at {client.url}"),
+        *own.namespaces,
         *(finding for finding in leaders.findings if finding.check == "scheduler"),
         *(
             Finding(finding.check, False, f"the daemon reports: {finding.message}", finding.fix)

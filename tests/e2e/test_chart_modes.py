@@ -2,6 +2,7 @@
 
 import json
 
+import msgspec
 import pytest
 import requests
 import trustme
@@ -9,6 +10,8 @@ import yaml
 from kubernetes.aio.config import incluster_config
 
 from loadaware.base.kube.client import KubeApi
+from loadaware.core.cluster.hot import DEFAULT_THRESHOLDS
+from loadaware.eviction.protection import HOT_TAINT
 from tests.support.chart import CHART, Release, helm
 from tests.support.daemon import run_loadaware, with_patience
 from tests.support.objects import node, node_score, pod
@@ -115,18 +118,39 @@ def test_a_bad_configuration_reaches_only_the_new_replicas(release, prometheus):
     assert release.start_replica(old).daemon.running
 
 
-def test_node_scores_come_from_values_and_can_take_over_the_daemons_default(release, control_plane):
-    resource = {"weight": 1, "evictThreshold": 0.9}
-    control_plane.create(node_score(namespace=NAMESPACE, cpu=resource, mem=resource))
-    pools = {
-        "default": {"cpu": {"evictThreshold": 0.8}, "mem": {"weight": 2}},
-        "batch": {"nodeSelector": "pool in (a,b)", "mem": {"evictThreshold": 0.95}},
-    }
-    release.apply({"nodeScores": pools}, "--take-ownership", "--force-conflicts")
-    default, batch = (release.get("NodeScore", name) for name in pools)
-    assert default["spec"] == {"cpu": resource | {"evictThreshold": 0.8}, "mem": resource | {"weight": 2}}
-    assert batch["spec"] == {"mem": resource | {"evictThreshold": 0.95}}
-    assert batch["metadata"]["annotations"]["loadaware.io/node-selector"] == "pool in (a,b)"
+def test_one_upgrade_changes_the_thresholds_of_a_default_that_the_daemon_made(release, control_plane):
+    release.apply({})
+    earlier = {"weight": 1, "evictThreshold": 0.9}
+    control_plane.create(node_score(namespace=NAMESPACE, annotations={"kept": "yes"}, cpu=earlier, mem=earlier))
+    batch = {"nodeSelector": "pool in (a,b)", "maxNodes": 40, "cpu": {}}
+    for cpu in (0.7, 0.75):
+        pools = {"default": {"cpu": {"evictThreshold": cpu}, "mem": {"weight": 2}}, "batch": batch}
+        release.apply({"nodeScores": pools})
+        stored = {score["metadata"]["name"]: score for score in control_plane.list("NodeScore")}
+        assert {name: score["spec"] for name, score in stored.items()} == {
+            "default": {
+                "cpu": {"weight": 1, "evictThreshold": cpu},
+                "mem": {"weight": 2, "evictThreshold": DEFAULT_THRESHOLDS["memory"]},
+            },
+            "batch": {"cpu": {"weight": 1, "evictThreshold": DEFAULT_THRESHOLDS["cpu"]}},
+        }
+    marks = {"loadaware.io/node-selector": "pool in (a,b)", "loadaware.io/max-nodes": "40"}
+    assert stored["batch"]["metadata"]["annotations"].items() >= marks.items()
+    assert stored["default"]["metadata"]["annotations"]["kept"] == "yes"
+
+
+def test_the_right_to_take_taints_off_lasts_as_long_as_a_taint_does(release, control_plane):
+    def may_patch_nodes():
+        rules = release.get("ClusterRole", "loadaware:loadaware")["rules"]
+        return any(rule["resources"] == ["nodes"] and "patch" in rule["verbs"] for rule in rules)
+
+    release.apply({"mode": "scores", "eviction": "enforce", "config": {"eviction": {"taint": True}}})
+    control_plane.patch("Node", "busy", {"spec": {"taints": [msgspec.to_builtins(HOT_TAINT)]}})
+    release.apply({"mode": "scores"})
+    assert may_patch_nodes()
+    control_plane.patch("Node", "busy", {"spec": {"taints": None}})
+    release.apply({"mode": "scores"})
+    assert not may_patch_nodes()
 
 
 def test_your_own_scheduler_calls_the_extender_over_mutual_tls(install, control_plane, tmp_path):

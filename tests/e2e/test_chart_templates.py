@@ -20,12 +20,17 @@ from tests.support.programs import program
 from watcher.settings import ProviderSettings
 
 PROMETHEUS = {"source": {"prometheus": "http://prometheus.monitoring:9090"}}
+DEPLOYMENT = ("Deployment", "loadaware")
+# They store nothing.
+REVIEWS = {"create tokenreviews", "create subjectaccessreviews"}
 QUIET = PROMETHEUS | {"mode": "extender", "extender": {"tlsSecretName": "tls"}, "eviction": "off"}
 
 
 def rights(values):
-    roles = [each for (kind, _), each in render(values).items() if kind in ("Role", "ClusterRole")]
-    rules = [rule for role in roles for rule in role["rules"]]
+    """Those of the daemon's service account."""
+    objects = render(values)
+    roles = [("ClusterRole", "loadaware:loadaware"), ("Role", "loadaware")]
+    rules = [rule for role in roles if role in objects for rule in objects[role]["rules"]]
     return {f"{verb} {resource}" for rule in rules for verb in rule["verbs"] for resource in rule["resources"]}
 
 
@@ -78,6 +83,7 @@ def test_with_eviction_off_it_writes_only_its_lease_and_node_scores():
     assert rights(QUIET) == {
         *(f"{verb} {resource}" for verb in ("list", "watch") for resource in watched),
         *("create nodescores", "update nodescores/status", "create leases", "get leases", "patch leases"),
+        *("get nodescores", "patch nodescores", *REVIEWS),
     }
     assert rights(PROMETHEUS | {"mode": "watcher", "eviction": "enforce"}) == {"list nodes"}
 
@@ -212,8 +218,9 @@ def test_rendering_twice_gives_the_same_and_leaves_the_certificate_to_the_daemon
     assert "data" not in objects["Secret", "loadaware-webhook"]
     for webhook in objects["MutatingWebhookConfiguration", "loadaware.loadaware"]["webhooks"]:
         assert (webhook["failurePolicy"], webhook["timeoutSeconds"]) == ("Ignore", 2)
-        service = {"name": "loadaware", "namespace": "loadaware", "port": 443, "path": "/steer"}
-        assert webhook["clientConfig"] == {"service": service}
+        service = {"name": "loadaware", "namespace": "loadaware", "port": 443}
+        assert webhook["clientConfig"].keys() == {"service"}
+        assert webhook["clientConfig"]["service"].items() >= service.items()
     assert {"name": "https-webhook", "port": 443, "targetPort": "webhook"} in (
         objects["Service", "loadaware"]["spec"]["ports"]
     )
@@ -226,6 +233,14 @@ def test_our_pods_have_a_priority_unless_one_is_named():
         return objects.get(("PriorityClass", name), {}).get("value", name)
 
     assert [priority({}), priority({"priorityClassName": "theirs"})] == [1_000_000_000, "theirs"]
+
+
+def test_our_pods_keep_to_linux_and_spread_over_zones():
+    objects = render({"nodeSelector": {"pool": "system"}})
+    daemon, hook = (objects[key]["spec"]["template"]["spec"] for key in [DEPLOYMENT, ("Job", "loadaware-back-out")])
+    assert daemon["nodeSelector"] == hook["nodeSelector"] == {"pool": "system", "kubernetes.io/os": "linux"}
+    spread = {rule["topologyKey"]: rule["whenUnsatisfiable"] for rule in daemon["topologySpreadConstraints"]}
+    assert spread == dict.fromkeys(["kubernetes.io/hostname", "topology.kubernetes.io/zone"], "ScheduleAnyway")
 
 
 def test_the_schedulers_metrics_are_a_job_of_their_own():
@@ -246,7 +261,8 @@ def test_observing_runs_no_scheduler_and_may_write_only_its_own_objects():
     assert [*containers(values)] == ["loadaware"]
     assert not {"MutatingWebhookConfiguration", "PriorityClass", "Job"} & {kind for kind, _ in render(values)}
     writes = {right for right in rights(values) if right.split()[0] not in ("get", "list", "watch")}
-    assert writes == {"create nodescores", "update nodescores/status", "create leases", "patch leases"}
+    own = {"create nodescores", "patch nodescores", "update nodescores/status", "create leases", "patch leases"}
+    assert writes == own | REVIEWS
 
 
 def test_the_second_scheduler_does_not_inherit_a_kubeconfig_path():
@@ -273,6 +289,8 @@ def test_without_node_scores_their_rights_and_their_alert_go():
         ({"replica": 3}, "replica"),
         ({"source": {"prometheus": "http://me:secret@prometheus"}}, "prometheus"),
         ({"mode": "observe", "eviction": "enforce"}, "changes no pod"),
+        ({"mode": "scores", "eviction": "enforce"}, "set config.eviction.taint=true"),
+        ({"shadow": True, "eviction": "enforce"}, "set config.eviction.taint=true"),
         ({"nodeScores": {"default": {"cpu": {"evictThreshold": 80}}}}, "evictThreshold"),
         ({"mode": "extender"}, "needs extender.tlsSecretName"),
         ({"source": {"tokenKey": "token"}}, "needs source.secretName"),

@@ -6,11 +6,14 @@ import json
 import re
 import socket
 import ssl
+import threading
 import time
+from contextlib import contextmanager
+from functools import partial
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from unittest.mock import AsyncMock
 
 import pytest
-import requests
 import trustme
 from aiohttp import web
 from prometheus_client import CollectorRegistry
@@ -27,12 +30,14 @@ from loadaware.daemon.watching.watches import Watches
 from tests.support.chart import Release
 from tests.support.daemon import run_loadaware
 from tests.support.objects import deployment, node, pod
+from tests.support.programs import KUBERNETES_MINOR
 from tests.support.waiting import wait_for
 from tests.support.world import World, as_pod
 
 STEER = "loadaware.io/steer"
 OURS, DEFAULT = "loadaware", "default-scheduler"
 WEBHOOK = ("MutatingWebhookConfiguration", "loadaware.loadaware")
+HOT_TAINT = {"key": "loadaware.io/hot", "value": "true", "effect": "PreferNoSchedule"}
 
 
 @pytest.fixture
@@ -76,7 +81,8 @@ def test_a_label_steers_and_every_fault_and_the_uninstall_leave_pods_scheduled(
     control_plane.start_scheduler()
     control_plane.create_namespace("shop", {STEER: "true"})
     label(release.namespace, "true")
-    release.apply(values | {"steering": {"timeoutSeconds": 5}})
+    tainting = {"eviction": "enforce", "config": {"eviction": {"taint": True}}}
+    release.apply(values | tainting | {"steering": {"timeoutSeconds": 5}})
 
     # From nothing: the webhook is registered, and no replica runs.
     own = wait_for(lambda: control_plane.list("Pod", release.namespace))
@@ -105,16 +111,24 @@ def test_a_label_steers_and_every_fault_and_the_uninstall_leave_pods_scheduled(
     control_plane.create(deployment("late", 3, "100", namespace="shop"))
     late = wait_for(lambda: len(found := control_plane.list("Pod", labelSelector="app=late")) == 3 and found)
     assert {each["spec"]["schedulerName"] for each in late} == {OURS}
+    assert replica.exec("back-out").stdout.count("its namespace is still steered") == 3
+    wait_for(lambda: replica.metric("loadaware_waiting_pods") == 0, what="pods that fit nowhere not to count")
     replica.scheduler.freeze()
+    control_plane.create(pod("named", namespace="shop", scheduler=OURS))
     wait_for(lambda: scheduler_for("shop") == DEFAULT, timeout=30)
+    wait_for(lambda: replica.metric("loadaware_waiting_pods") == 4)
+    assert replica.metric("loadaware_waiting_pods_oldest_seconds") > 5
+    control_plane.delete("Pod", "named", "shop")
+    wait_for(lambda: replica.exec("back-out", "--dry-run").stdout.count("would delete") == 3)
     assert roll() == {DEFAULT}
     replica.assert_never_refused()
 
-    control_plane.create(node("large", cpu=400))
     replica.daemon.kill()
     replica.scheduler.kill()
+    control_plane.create(node("large", cpu=400, taints=[HOT_TAINT]))
     assert release.uninstall().count("deleted") == 3
     control_plane.wait_until_bound(3, labelSelector="app=late")
+    assert "taints" not in control_plane.get("Node", "large")["spec"]
     assert control_plane.list("Pod", fieldSelector=f"spec.schedulerName={OURS},spec.nodeName=") == []
     assert not [role for role in control_plane.list("ClusterRole") if "loadaware" in role["metadata"]["name"]]
 
@@ -126,6 +140,45 @@ def served_certificate(port):
         return ssl.DER_cert_to_PEM_cert(secured.getpeercert(binary_form=True))
 
 
+@contextmanager
+def claiming_webhooks(control_plane, *names):
+    """Each gives the pods labelled `claim: NAME` to the scheduler NAME, unless they have one, as HAMi and GKE do."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            review = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            request = review.pop("request")
+            review["response"] = {"uid": request["uid"], "allowed": True}
+            if request["object"]["spec"]["schedulerName"] == DEFAULT:
+                name = request["object"]["metadata"]["labels"]["claim"]
+                patch = json.dumps([{"op": "add", "path": "/spec/schedulerName", "value": name}])
+                review["response"] |= {"patchType": "JSONPatch", "patch": base64.b64encode(patch.encode()).decode()}
+            self.send_response(200)
+            self.send_header("Content-Type", "application/json")
+            self.end_headers()
+            self.wfile.write(json.dumps(review).encode())
+
+    authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.socket = context.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
+        bundle = base64.b64encode(authority.cert_pem.bytes()).decode()
+        for name in names:
+            entry = {
+                "name": f"{name}.claim.test",
+                "admissionReviewVersions": ["v1"],
+                "sideEffects": "None",
+                "clientConfig": {"url": f"https://127.0.0.1:{server.server_port}", "caBundle": bundle},
+                "rules": [{"operations": ["CREATE"], "apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"]}],
+                "objectSelector": {"matchLabels": {"claim": name}},
+            }
+            head = {"apiVersion": "admissionregistration.k8s.io/v1", "kind": WEBHOOK[0], "metadata": {"name": name}}
+            control_plane.create(head | {"webhooks": [entry]})
+        yield
+        server.shutdown()
+
+
 def test_what_is_left_alone_when_all_is_steered_and_how_the_certificate_is_kept(
     release, values, control_plane, scheduler_for
 ):
@@ -133,13 +186,14 @@ def test_what_is_left_alone_when_all_is_steered_and_how_the_certificate_is_kept(
         return base64.b64decode(release.get(*WEBHOOK)["webhooks"][0]["clientConfig"].get("caBundle", "")).decode()
 
     def declined():
-        metrics = requests.get(f"{replica.url}/metrics", timeout=60).text
-        return float(re.search(r'reviews_total{result="scheduler_down"} (.*)', metrics)[1])
+        return replica.metric("loadaware_steering_reviews_total", result="scheduler_down")
 
     for name, labels in {"out": {STEER: "false"}, "listed": {STEER: "true"}, "gke-gmp": {}, "kube-system": {}}.items():
         control_plane.create_namespace(name, labels)
     steering = {"namespaces": "all", "excludedNamespaces": ["listed"], "timeoutSeconds": 10}
     values |= {"steering": steering, "config": {"webhook": {"certificateLifetime": "9s"}}}
+    # One minor behind the API server, as after an upgrade of the cluster.
+    values["scheduler"] = {"image": {"tag": f"v1.{KUBERNETES_MINOR - 1}.0"}}
     release.apply(values)
     replica = release.start_replica()
     wait_for(lambda: scheduler_for("default") == OURS)
@@ -151,6 +205,25 @@ def test_what_is_left_alone_when_all_is_steered_and_how_the_certificate_is_kept(
     assert scheduler_for("default", owner=("DaemonSet", "agent")) == DEFAULT
     assert scheduler_for("default", node="a") == DEFAULT
     assert scheduler_for("default", scheduler="volcano") == "volcano"
+    assert scheduler_for("default", limits={"nvidia.com/gpumem": "3000"}) == DEFAULT
+    assert scheduler_for("default", resourceClaims=[{"name": "gpu", "resourceClaimName": "gpu"}]) == DEFAULT
+    reviews = partial(replica.metric, "loadaware_steering_reviews_total")
+    assert reviews(result="exempt") + reviews(result="unplaceable") == 0, "matchConditions spare them the call"
+    assert scheduler_for("default", resources={"requests": {"memory": "1Gi"}}) == DEFAULT
+
+    # Other webhooks, which skip a pod that has a scheduler, get their pods whether they come before ours or after.
+    with claiming_webhooks(control_plane, "aaa", "zzz"):
+        for name in ("aaa", "zzz"):
+            wait_for(lambda name=name: scheduler_for("default", labels={"claim": name}) == name)
+        assert scheduler_for("default") == OURS
+        control_plane.create_namespace("claimed", {STEER: "true"})
+        claimed = control_plane.create(pod("p", namespace="claimed", labels={"claim": "zzz"}))["metadata"]
+        assert (claimed["labels"], claimed.get("annotations")) == ({"claim": "zzz"}, None)
+    findings = json.loads(replica.exec("doctor", "-o", "json").stdout)["findings"]
+    faults = "\n".join(finding["message"] for finding in findings if not finding["ok"])
+    assert re.search(r"namespace claimed are not steered: .* the scheduler zzz", faults)
+    assert re.search(r"namespace listed are not steered: .*excludedNamespaces", faults)
+    assert "so pods with newer fields, such as pod-level resources, are not steered" in faults
 
     # An upgrade leaves what the daemon wrote, and a tool that takes it out does no lasting harm.
     release.apply(values)
@@ -266,7 +339,6 @@ def test_back_out_deletes_only_unbound_pods_that_would_come_back_to_the_default_
         "replica": replica_set,
         "member": controller("StatefulSet", "db"),
         "retried": controller("Job", "retries"),
-        "single-try": controller("Job", "once", backoffLimit=0),
         "opted-in": controller("ReplicaSet", "named", OURS),
         "orphan": ("ReplicaSet", "gone"),
         "step": ("Workflow", "nightly"),
@@ -276,12 +348,40 @@ def test_back_out_deletes_only_unbound_pods_that_would_come_back_to_the_default_
     control_plane.create(pod("bound", scheduler=OURS, owner=replica_set, node="a"))
     control_plane.create(pod("not-ours", owner=replica_set))
 
+    control_plane.create_namespace("other")
+    control_plane.create(pod("elsewhere", namespace="other", scheduler=OURS))
+
     def back_out(*flags):
-        result = run_loadaware("back-out", "--kubeconfig", control_plane.kubeconfig, "-o", "json", *flags)
+        result = run_loadaware(
+            "back-out", "--kubeconfig", control_plane.kubeconfig, "-n", "default", "-o", "json", *flags
+        )
         actions = {each["pod"].removeprefix("default/"): each["action"] for each in json.loads(result.stdout)["pods"]}
         return actions, {each["metadata"]["name"] for each in control_plane.list("Pod")}
 
-    replaced, everything = {"replica", "member", "retried"}, {*owners, "bound", "not-ours"}
+    replaced, everything = {"replica", "member", "retried"}, {*owners, "bound", "not-ours", "elsewhere"}
     left = dict.fromkeys(owners, "left")
     assert back_out("--dry-run") == (left | dict.fromkeys(replaced, "would delete"), everything)
     assert back_out() == (left | dict.fromkeys(replaced, "deleted"), everything - replaced)
+
+
+def test_back_out_spends_none_of_a_jobs_retries(release, values, control_plane, controller_manager):
+    def pods():
+        return {member["metadata"]["uid"] for member in control_plane.list("Pod", "default")}
+
+    release.apply(values)
+    template = deployment("batch")["spec"]["template"]
+    template["spec"]["restartPolicy"] = "Never"
+    spec = {"parallelism": 6, "backoffLimit": 0, "template": template}
+    with claiming_webhooks(control_plane, OURS):
+        template["metadata"]["labels"]["claim"] = OURS
+        probe, path = pod("p", labels={"claim": OURS}), control_plane.path("Pod")
+        wait_for(lambda: control_plane.request("POST", path, probe, dryRun="All")["spec"]["schedulerName"] == OURS)
+        control_plane.create({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "batch"}, "spec": spec})
+        wait_for(lambda: len(pods()) == 6)
+        # As a person, and then with the chart's rights.
+        for kubeconfig in (control_plane.kubeconfig, control_plane.kubeconfig_for("loadaware", release.namespace)):
+            before = pods()
+            assert run_loadaware("back-out", "--kubeconfig", kubeconfig).stdout.count("deleted") == 6
+            wait_for(lambda before=before: len(pods() - before) == 6)
+    status = control_plane.get("Job", "batch")["status"]
+    assert not (status.get("failed") or status.get("conditions") or status.get("uncountedTerminatedPods"))

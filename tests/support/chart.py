@@ -8,7 +8,9 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import requests
 import yaml
+from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.daemon import LOADAWARE, with_patience
 from tests.support.process import ROOT, Process, answers, free_port
@@ -148,6 +150,11 @@ class LocalPod:
         variables = [f"{each['name']}={each['value']}" for each in container.get("env", ()) if "value" in each]
         local = dict(each.split("=", 1) for each in self._localised(container, variables))
         return local | {"KUBECONFIG": str(self._kubeconfig)}
+
+    def metric(self, name, **labels):
+        families = text_string_to_metric_families(requests.get(f"{self.url}/metrics", timeout=60).text)
+        samples = (sample for family in families for sample in family.samples)
+        return next(sample.value for sample in samples if (sample.name, sample.labels) == (name, labels))
 
     def exec(self, *arguments):
         """As `kubectl exec` runs loadaware in the daemon's container."""

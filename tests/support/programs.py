@@ -14,9 +14,13 @@ import rattler
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "loadaware-tests"
 
+# `make test-versions` sets the variable.
+KUBERNETES = os.environ.get("LOADAWARE_TEST_KUBERNETES", "1.34.3")
+KUBERNETES_MINOR = int(KUBERNETES.split(".")[1])
+
 CONDA_FORGE_PACKAGES = {
     "etcd==3.4.16": ["etcd"],
-    "kubernetes-server==1.34.3": ["kube-apiserver", "kube-scheduler", "kube-controller-manager"],
+    f"kubernetes-server=={KUBERNETES}": ["kube-apiserver", "kube-scheduler", "kube-controller-manager"],
     "kubernetes-client==1.34.3": ["kubectl"],
     "prometheus==2.34.0": ["prometheus"],
     "kubernetes-helm==4.2.0": ["helm"],

@@ -1,7 +1,7 @@
 # observe:   runs no scheduler and changes no pod. Reports where the cluster's own scheduler misplaces pods.
 # scheduler: a second, stock kube-scheduler with loadaware beside it. Pods opt in by a label or by schedulerName.
 # extender:  loadaware alone, called by your own scheduler over mutual TLS.
-# scores:    writes NodeScores and steers no scheduler.
+# scores:    writes NodeScores and steers no scheduler. To evict, it needs config.eviction.taint.
 # watcher:   serves load-watcher's API, for Trimaran.
 mode: scheduler
 
@@ -28,14 +28,15 @@ config: {}
 # "off", dry-run or enforce.
 eviction: dry-run
 # NodeScores by name. They hold the thresholds for eviction, and with a nodeSelector they are node pools.
-# With none, the daemon creates `default` with thresholds of 0.9, whereas `loadaware replay` assumes 0.8.
+# With none, the daemon creates `default`, under which a node is hot above 80% of CPU or 85% of memory.
 nodeScores: {}
 #  default:
-#    cpu: {evictThreshold: 0.8}
-#    mem: {evictThreshold: 0.85, weight: 2}
+#    cpu: {evictThreshold: 0.7}
+#    mem: {evictThreshold: 0.9, weight: 2}
 #  batch:
 #    nodeSelector: pool=batch
 #    profile: ""
+#    maxNodes: 40
 #    mem: {evictThreshold: 0.95}
 # Score and record, but leave the choice to the stock scorers.
 shadow: false
@@ -79,6 +80,7 @@ steering:
   tlsSecretName: ""
 
 # After an uninstall, a Job runs `loadaware back-out`, so that no steered pod waits for a scheduler that is gone.
+# It also takes eviction's taint off the nodes.
 backOut:
   enabled: true
 

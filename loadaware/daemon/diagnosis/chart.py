@@ -1,6 +1,5 @@
 """Checks of what the chart sets up around the daemon: the second scheduler, the webhook and the monitoring."""
 
-import re
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Final
@@ -12,9 +11,11 @@ from loadaware.base.kube.client import KubeApi
 from loadaware.base.kube.decoding import decode
 from loadaware.base.kube.errors import KubeError
 from loadaware.base.kube.paging import list_objects
+from loadaware.config.model import Configuration
 from loadaware.config.steering import WebhookSettings
 from loadaware.core.cluster import wire
 from loadaware.core.cluster.matching import selects
+from loadaware.daemon.steering.rules import Versions
 from loadaware.daemon.steering.webhook import PROBE_LABEL
 
 _MONITORING: Final = "/apis/monitoring.coreos.com/v1"
@@ -25,11 +26,6 @@ _SELECTED: Final = {
 }
 
 
-class _Version(wire.Wire):
-    minor: str = ""
-    emulation_minor: str = ""
-
-
 class _Prometheus(wire.Object):
     spec: dict[str, msgspec.Raw] = msgspec.field(default_factory=dict)
 
@@ -37,37 +33,31 @@ class _Prometheus(wire.Object):
         return msgspec.json.decode(self.spec.get(key, b"null"), type=wire.LabelSelector | None)
 
 
-async def check_version_skew(kube: KubeApi, scheduler_version: str) -> list[Finding]:
-    """Kubernetes allows a scheduler of the API server's minor version, or of the one before. Raises KubeError."""
-    version = decode(await kube.request("GET", "/version"), _Version)
-    # Vendors write "30+".
-    server = int(re.sub(r"\D", "", version.emulation_minor or version.minor) or 0)
-    ours = int(scheduler_version.split(".")[1])
-    message = f"the second scheduler is 1.{ours} and the API server is 1.{server}"
-    fix = f"Run `helm upgrade` against this cluster, or set scheduler.image.tag to a v1.{server} release."
-    if ours > server:
-        effect = "a newer scheduler may wait for ever for APIs that are not served, and schedule nothing"
-        return [Finding("scheduler", False, f"{message}: {effect}", fix)]
-    if ours < server - 1:
-        return [Finding("scheduler", False, f"{message}: it may ignore what newer pods ask for", fix)]
-    return [Finding("scheduler", True, message, fix if ours < server else "")]
+async def check_chart(kube: KubeApi, settings: Configuration, namespace: str) -> list[Finding]:
+    """Raises KubeError, or ValueError for a malformed reply."""
+    findings = await _check_monitoring(kube, namespace)
+    if settings.second_scheduler.version:
+        findings.append((await Versions.read(kube, settings.second_scheduler.version)).finding())
+    if settings.webhook.listen:
+        findings.append(await _check_webhook(kube, settings.webhook, namespace))
+    return findings
 
 
-async def check_webhook(kube: KubeApi, settings: WebhookSettings, namespace: str) -> list[Finding]:
-    """A webhook that fails open fails in silence, so have the API server call it. Raises KubeError."""
+async def _check_webhook(kube: KubeApi, settings: WebhookSettings, namespace: str) -> Finding:
+    """A webhook that fails open fails in silence, so have the API server call it."""
     probe = {"metadata": {"generateName": "loadaware-probe-", "labels": {PROBE_LABEL: "asked"}}}
     leases = f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases"
     stored = decode(await kube.request("POST", leases, params={"dryRun": "All"}, body=probe), wire.Object)
     if (stored.metadata.labels or {}).get(PROBE_LABEL) == "answered":
-        return [Finding("webhook", True, "the API server reaches the webhook")]
+        return Finding("webhook", True, "the API server reaches the webhook")
     fix = (
         f"Check that a replica is Ready, that the control plane's firewall lets it reach our pods on {settings.listen}"
         ", and that a certificate of your own names the Service and has its CA in ca.crt."
     )
-    return [Finding("webhook", False, "the API server gets no answer from the webhook, so no pod is steered", fix)]
+    return Finding("webhook", False, "the API server gets no answer from the webhook, so no namespace is steered", fix)
 
 
-async def check_monitoring(kube: KubeApi, namespace: str) -> list[Finding]:
+async def _check_monitoring(kube: KubeApi, namespace: str) -> list[Finding]:
     """Finds nothing without prometheus-operator, or without the right to read its objects."""
     findings: list[Finding] = []
     for kind, (collection, _, _) in _SELECTED.items():

@@ -22,6 +22,7 @@ from loadaware.daemon.diagnosis.scheduler import UnaskedPods, never_called
 from loadaware.daemon.extender.service import Extender
 from loadaware.daemon.job import Job
 from loadaware.daemon.live_config import LiveConfig
+from loadaware.daemon.steering.service import Steering
 from loadaware.daemon.web.forward import on_leader
 
 _SHORTEST_ROUND: Final = 1.0
@@ -36,6 +37,8 @@ class Findings(msgspec.Struct):
 
     leader: bool
     findings: list[Finding]
+    # Only with ?namespaces, as it takes a look at every pod.
+    namespaces: list[Finding] = []
 
 
 class Diagnosis(Job):
@@ -44,12 +47,13 @@ class Diagnosis(Job):
         live: LiveConfig,
         placer: Placer,
         extender: Extender,
+        steering: Steering,
         leadership: Leadership,
         kube: KubeApi,
         namespace: str,
         findings: Callable[[], list[Finding]],
     ) -> None:
-        self._live, self._placer, self._extender = live, placer, extender
+        self._live, self._placer, self._extender, self._steering = live, placer, extender, steering
         self._leadership, self._kube, self._namespace = leadership, kube, namespace
         self._all_findings, self._cluster = findings, placer.cluster
         self._serves_extender = serves_extender(self._live.config)
@@ -106,5 +110,6 @@ class Diagnosis(Job):
             self._rbac = await check_rbac(self._kube, needs(config, self._placer, self._namespace))
             self._rbac_config, self._rbac_checked_at = config, now
 
-    async def _reply(self, _: web.Request) -> web.Response:
-        return json_reply(Findings(self._leadership.holds_lease, self._all_findings()))
+    async def _reply(self, request: web.Request) -> web.Response:
+        namespaces = await self._steering.check_namespaces() if "namespaces" in request.query else []
+        return json_reply(Findings(self._leadership.holds_lease, self._all_findings(), namespaces))

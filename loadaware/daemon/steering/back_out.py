@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import AsyncIterator, Sequence
+from datetime import datetime
 from typing import Final, Literal
 from urllib.parse import quote
 
@@ -12,6 +13,8 @@ from loadaware.base.kube.decoding import decode
 from loadaware.base.kube.errors import KubeError
 from loadaware.base.kube.paging import list_objects
 from loadaware.core.cluster import wire
+from loadaware.daemon.steering.registration import REGISTRATIONS, Registration
+from loadaware.daemon.steering.rules import STEER_LABEL
 
 # The controllers that are known to make a deleted pod again, and their collections.
 _REPLACE_PODS: Final = {
@@ -20,6 +23,11 @@ _REPLACE_PODS: Final = {
     ("batch/v1", "Job"): "/apis/batch/v1/namespaces/{}/jobs",
     ("v1", "ReplicationController"): "/api/v1/namespaces/{}/replicationcontrollers",
 }
+# The Job controller counts a deleted pod against `backoffLimit` only if the pod has this finalizer.
+_JOB_FINALIZER: Final = "batch.kubernetes.io/job-tracking"
+# On the chart's MutatingWebhookConfiguration: the path of the second scheduler's Lease.
+_LEASE_ANNOTATION: Final = "loadaware.io/scheduler-lease"
+_MERGE_PATCH: Final = "application/merge-patch+json"
 _ATTEMPTS: Final = 3
 
 Action = Literal["deleted", "would delete", "left", "failed"]
@@ -46,6 +54,7 @@ class _Metadata(wire.Wire):
     uid: str = ""
     resource_version: str = ""
     deletion_timestamp: str | None = None
+    finalizers: tuple[str, ...] = ()
     owner_references: tuple[_Owner, ...] = ()
 
 
@@ -63,40 +72,45 @@ class _Pod(wire.Wire):
         return next((owner for owner in self.metadata.owner_references if owner.controller), None)
 
 
-class _Template(msgspec.Struct, rename="camel", frozen=True):
+class _Template(msgspec.Struct, frozen=True):
     spec: _PodSpec = _PodSpec()
 
 
 class _ControllerSpec(wire.Wire):
     template: _Template = _Template()
-    # Of a Job.
-    backoff_limit: int = 0
-    backoff_limit_per_index: int | None = None
-    pod_failure_policy: object = None
 
 
-class _ControllerStatus(msgspec.Struct, rename="camel", frozen=True):
-    failed: int = 0
+class _Controller(wire.Object):
+    spec: _ControllerSpec = msgspec.field(default_factory=_ControllerSpec)
 
 
-class _Controller(wire.Wire):
-    metadata: _Metadata
-    spec: _ControllerSpec
-    status: _ControllerStatus = _ControllerStatus()
+class _Term(wire.Wire):
+    holder_identity: str = ""
+    lease_duration_seconds: int = 0
+    renew_time: datetime | None = None
 
 
-async def back_out(kube: KubeApi, schedulers: Sequence[str], *, dry_run: bool) -> AsyncIterator[WaitingPod]:
+class _Lease(wire.Wire):
+    spec: _Term
+
+
+async def back_out(
+    kube: KubeApi, schedulers: Sequence[str], namespace: str | None, *, dry_run: bool
+) -> AsyncIterator[WaitingPod]:
     """Raises KubeError if the pods cannot be listed. One that fails after that does not stop the others."""
+    collection = f"/api/v1/namespaces/{namespace}/pods" if namespace else "/api/v1/pods"
     by_owner = defaultdict[tuple[str, _Owner | None], list[_Pod]](list)
     for name in dict.fromkeys(schedulers):
         waiting = {"fieldSelector": f"spec.schedulerName={name},spec.nodeName=,status.phase=Pending"}
-        async for pod in list_objects(kube, "/api/v1/pods", _Pod, waiting):
+        async for pod in list_objects(kube, collection, _Pod, waiting):
             if not pod.metadata.deletion_timestamp:
                 by_owner[pod.metadata.namespace, pod.owner].append(pod)
-    for (namespace, owner), pods in by_owner.items():
+    for (pods_namespace, owner), pods in by_owner.items():
         try:
-            obstacle = await _why_not_replaced(kube, namespace, owner, len(pods), schedulers)
-        except KubeError as error:
+            obstacle = await _why_not_replaced(kube, pods_namespace, owner, schedulers)
+            if not obstacle and await _is_still_steered(kube, pods_namespace):
+                obstacle = f"its namespace is still steered: label it {STEER_LABEL}=false first"
+        except (KubeError, ValueError) as error:
             for pod in pods:
                 yield _outcome(pod, "failed", str(error))
             continue
@@ -107,54 +121,93 @@ async def back_out(kube: KubeApi, schedulers: Sequence[str], *, dry_run: bool) -
                 yield outcome
 
 
-async def _why_not_replaced(
-    kube: KubeApi, namespace: str, owner: _Owner | None, waiting: int, schedulers: Sequence[str]
-) -> str:
+async def _why_not_replaced(kube: KubeApi, namespace: str, owner: _Owner | None, schedulers: Sequence[str]) -> str:
     if owner is None:
         return "it has no controller: create it again without schedulerName"
     if (collection := _REPLACE_PODS.get((owner.api_version, owner.kind))) is None:
         return f"a {owner.kind} may not make it again: delete it yourself if yours does"
     try:
         reply = await kube.request("GET", f"{collection.format(namespace)}/{quote(owner.name, safe='')}")
-        controller = decode(reply, _Controller)
     except KubeError as error:
         if error.status not in (400, 404):
             raise
-        controller = None
-    except ValueError:
-        controller = None
-    if not controller or controller.metadata.uid != owner.uid or controller.metadata.deletion_timestamp:
+        reply = b"{}"
+    controller = decode(reply, _Controller)
+    if controller.metadata.uid != owner.uid or controller.metadata.deletion_timestamp:
         return "its controller is gone"
-    spec = controller.spec
-    if spec.template.spec.scheduler_name in schedulers:
+    if controller.spec.template.spec.scheduler_name in schedulers:
         return "its replacement would wait too: take schedulerName out of the workload's template"
-    has_own_rules = spec.pod_failure_policy or spec.backoff_limit_per_index is not None
-    if owner.kind == "Job" and (has_own_rules or controller.status.failed + waiting > spec.backoff_limit):
-        return "a deleted pod counts as failed, which could fail the Job: suspend and resume the Job"
     return ""
 
 
-async def _delete_while_unbound(kube: KubeApi, pod: _Pod, *, dry_run: bool) -> WaitingPod | None:
+async def _is_still_steered(kube: KubeApi, namespace: str) -> bool:
+    """Whether a webhook would send the replacements straight back to a second scheduler."""
+    labels = decode(await kube.request("GET", f"/api/v1/namespaces/{namespace}"), wire.Object).metadata.labels or {}
+    try:
+        ours = {"labelSelector": "app.kubernetes.io/name=loadaware"}
+        async for registration in list_objects(kube, REGISTRATIONS, Registration, ours):
+            lease = (registration.metadata.annotations or {}).get(_LEASE_ANNOTATION)
+            if registration.covers(labels) and not (lease and await _has_lapsed(kube, lease)):
+                return True
+    except KubeError as error:
+        if error.status not in (403, 404):
+            raise
+        # A team may read its own namespace and no more.
+        return labels.get(STEER_LABEL) == "true"
+    return False
+
+
+async def _has_lapsed(kube: KubeApi, lease_path: str) -> bool:
+    """The webhook stops steering half a term after the last renewal. The API server's clock judges, not ours."""
+    reply, now = await kube.get_dated(lease_path, timeout=30, max_bytes=2**20)
+    term = decode(reply, _Lease).spec
+    if not (term.holder_identity and term.renew_time):
+        return True
+    return now is not None and now - term.renew_time.timestamp() > term.lease_duration_seconds / 2
+
+
+async def _delete_while_unbound(kube: KubeApi, listed: _Pod, *, dry_run: bool) -> WaitingPod | None:
     """None if it has been bound or has gone in the meantime."""
-    path = f"/api/v1/namespaces/{pod.metadata.namespace}/pods/{pod.metadata.name}"
-    # A binding changes the version, so no pod that has a node is ever deleted.
-    preconditions = {"uid": pod.metadata.uid, "resourceVersion": pod.metadata.resource_version}
+    path, pod = f"/api/v1/namespaces/{listed.metadata.namespace}/pods/{listed.metadata.name}", listed
     try:
         for _ in range(_ATTEMPTS):
             try:
-                options = {"preconditions": preconditions, "dryRun": ["All"] if dry_run else []}
-                await kube.request("DELETE", path, body=options)
+                await _delete(kube, path, pod.metadata, dry_run=dry_run)
                 return _outcome(pod, "would delete" if dry_run else "deleted", "its controller makes a new one")
             except KubeError as error:
                 if error.status != 409:
                     raise
-            now = decode(await kube.request("GET", path), _Pod)
-            if now.spec.node_name or (now.metadata.uid, now.owner) != (pod.metadata.uid, pod.owner):
+            pod = decode(await kube.request("GET", path), _Pod)
+            if pod.spec.node_name or (pod.metadata.uid, pod.owner) != (listed.metadata.uid, listed.owner):
                 return None
-            preconditions["resourceVersion"] = now.metadata.resource_version
     except KubeError as error:
         return None if error.status == 404 else _outcome(pod, "failed", str(error))
     return _outcome(pod, "failed", "it keeps changing: run this again")
+
+
+async def _delete(kube: KubeApi, path: str, metadata: _Metadata, *, dry_run: bool) -> None:
+    # A binding changes the version, so this fails with 409 for a pod that has got a node.
+    unchanged = {"uid": metadata.uid, "resourceVersion": metadata.resource_version}
+    of_job = _JOB_FINALIZER in metadata.finalizers
+    # A Job's pod gets a dry run first, so that one which we may not delete keeps its finalizer.
+    options = {"preconditions": unchanged, "dryRun": ["All"] if dry_run or of_job else []}
+    await kube.request("DELETE", path, body=options)
+    if of_job and not dry_run:
+        await _hide_from_job(kube, path, metadata)
+        # Its Job would no longer see it finish, so it must go even if it is bound this instant.
+        await kube.request("DELETE", path, body={"preconditions": {"uid": metadata.uid}})
+
+
+async def _hide_from_job(kube: KubeApi, path: str, metadata: _Metadata) -> None:
+    others = [finalizer for finalizer in metadata.finalizers if finalizer != _JOB_FINALIZER]
+    patch = {"metadata": {"resourceVersion": metadata.resource_version, "finalizers": others}}
+    try:
+        await kube.request("PATCH", path, body=patch, content_type=_MERGE_PATCH)
+    except KubeError as error:
+        if error.status != 403:
+            raise
+        # A person may patch pods. The chart's accounts, like any scheduler's, may only patch their status.
+        await kube.request("PATCH", f"{path}/status", body=patch, content_type=_MERGE_PATCH)
 
 
 def _outcome(pod: _Pod, action: Action, reason: str) -> WaitingPod:

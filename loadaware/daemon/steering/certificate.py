@@ -10,7 +10,6 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Final
-from urllib.parse import urlsplit
 
 import msgspec
 from prometheus_client import Gauge
@@ -24,10 +23,10 @@ from loadaware.core.cluster import wire
 from loadaware.core.cluster.mirror import Mirror
 from loadaware.daemon.job import Job
 from loadaware.daemon.steering.issuing import is_due, issue
+from loadaware.daemon.steering.registration import REGISTRATIONS, Registration
 from loadaware.daemon.tls import ServedCertificate
 from loadaware.daemon.watching.watches import Watches
 
-_CONFIGURATIONS: Final = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations"
 _RETRY_SECONDS: Final = 10.0
 _LONGEST_REST: Final = 3600.0
 # If another tool keeps taking caBundle out, we must not fight it at full speed.
@@ -36,32 +35,6 @@ _FIX: Final = (
     "Run `helm upgrade` to restore the Secret, the MutatingWebhookConfiguration and the roles. "
     "A Secret of your own needs tls.crt and tls.key, in PEM."
 )
-
-
-class _Service(wire.Wire):
-    name: str
-    namespace: str
-
-
-class _ClientConfig(wire.Wire):
-    service: _Service | None = None
-    url: str = ""
-    ca_bundle: bytes = b""
-
-    @property
-    def host(self) -> str:
-        """The name that the API server looks for in the certificate."""
-        service = self.service
-        return f"{service.name}.{service.namespace}.svc" if service else urlsplit(self.url).hostname or ""
-
-
-class _Entry(wire.Wire):
-    name: str
-    client_config: _ClientConfig
-
-
-class _Configuration(wire.Object):
-    webhooks: list[_Entry] = msgspec.field(default_factory=list)
 
 
 class _Secret(wire.Object):
@@ -76,6 +49,8 @@ class WebhookCertificate(ServedCertificate, Job):
         self._settings, self._kube, self._watches = settings, kube, watches
         self._secrets = f"/api/v1/namespaces/{namespace}/secrets"
         self._problem = ""
+        # As last read. Until then it covers no namespace.
+        self.registration = Registration()
 
     def findings(self) -> Iterable[Finding]:
         yield from super().findings()
@@ -87,7 +62,7 @@ class WebhookCertificate(ServedCertificate, Job):
         if not settings.listen:
             await asyncio.Future()
         async with asyncio.TaskGroup() as tasks:
-            for path, name in ((_CONFIGURATIONS, settings.name), (self._secrets, settings.secret)):
+            for path, name in ((REGISTRATIONS, settings.name), (self._secrets, settings.secret)):
                 store = Mirror(wire.Object, on_change=lambda _: changed.set())
                 tasks.create_task(self._watches.watch(path, store, {"fieldSelector": f"metadata.name={name}"}))
             while True:
@@ -106,9 +81,10 @@ class WebhookCertificate(ServedCertificate, Job):
 
     async def _reconcile(self) -> None:
         settings, now = self._settings, datetime.now(UTC)
-        configuration_path, secret_path = f"{_CONFIGURATIONS}/{settings.name}", f"{self._secrets}/{settings.secret}"
+        configuration_path, secret_path = f"{REGISTRATIONS}/{settings.name}", f"{self._secrets}/{settings.secret}"
         # In this order, an old Secret can never be published over a newer caBundle.
-        configuration = decode(await self._kube.request("GET", configuration_path), _Configuration)
+        configuration = decode(await self._kube.request("GET", configuration_path), Registration)
+        self.registration = configuration
         secret = decode(await self._kube.request("GET", secret_path), _Secret)
         data, hosts = secret.data, {entry.client_config.host for entry in configuration.webhooks}
         if settings.issue_certificate and is_due(data, hosts, now):

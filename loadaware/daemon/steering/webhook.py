@@ -1,11 +1,21 @@
 """The mutating webhook. It admits every pod, and sets `schedulerName` on some.
 
-The API server applies the namespaces' labels before it calls, by the selectors in the chart.
+Other webhooks claim pods for their own schedulers, and most skip a pod that already has one. The API server calls
+webhooks in the order of their names, so we may well come first. But it calls a webhook again, after all the others,
+if a later one has changed the pod. The chart uses that to let us decide last, with a label that counts the calls:
+
+    1. /steer/last    sets the label to "first"
+    2. /steer/again   changes it to "again", which earns the third call; then every other webhook has its turn
+    3. /steer/last    takes the label off, and decides
+
+The second call is made only for a pod that has the label, so a hung daemon costs a pod one timeout.
+`/steer` decides at once, for a webhook that was registered by hand.
 """
 
+from collections.abc import Callable, Set
 from contextlib import AbstractAsyncContextManager
 from ssl import SSLContext
-from typing import Final
+from typing import Final, Literal, get_args
 
 import msgspec
 from aiohttp import web
@@ -15,98 +25,92 @@ from loadaware.base.http import bad_request_on_error, json_reply, read_body
 from loadaware.base.kube.decoding import decode
 from loadaware.base.serving import listening
 from loadaware.core.cluster import wire
-from loadaware.core.cluster.records import DEFAULT_SCHEDULER
-from loadaware.daemon.steering.second_scheduler import SecondScheduler
+from loadaware.core.cluster.records import Pod, pod_record
 
-STEER_LABEL: Final = "loadaware.io/steer"
 # `doctor` creates a Lease with this label, as a dry run. That it comes back as "answered" proves the whole path.
 PROBE_LABEL: Final = "loadaware.io/webhook-probe"
-# Reserved by Kubernetes, OpenShift and GKE. A label selector cannot match a prefix.
-_SYSTEM_NAMESPACES: Final = ("kube-", "openshift-", "gke-")
-_SYSTEM_PRIORITIES: Final = ("system-cluster-critical", "system-node-critical")
+# Tells a pod that we steered from one whose template names our scheduler.
+STEERED_ANNOTATION: Final = "loadaware.io/steered"
+_CALL_LABEL: Final = "loadaware.io/webhook-call"
 # Any pod may call this port, and each open connection can make us hold this much. A larger pod is not steered.
 _MAX_REVIEW_BYTES: Final = 512 * 1024
 
-
-class _Metadata(wire.Wire):
-    labels: dict[str, str] | None = None
-    owner_references: list[wire.OwnerReference] | None = None
-
-
-class _Spec(wire.Wire):
-    node_name: str = ""
-    scheduler_name: str = ""
-    priority_class_name: str = ""
+Result = Literal["steered", "exempt", "unplaceable", "scheduler_down"]
+# Of a new pod, and the names of the fields in its `spec`.
+Decide = Callable[[Pod, Set[str]], Result]
+_Patch = list[dict[str, object]]
 
 
-class _Object(wire.Wire):
+class _Created(wire.Object):
     kind: str = ""
-    metadata: _Metadata = msgspec.field(default_factory=_Metadata)
-    spec: _Spec = msgspec.field(default_factory=_Spec)
+    spec: dict[str, msgspec.Raw] = msgspec.field(default_factory=dict)
 
 
 class _Request(wire.Wire):
     uid: str
     operation: str = ""
     namespace: str = ""
-    object: _Object | None = None
+    object: msgspec.Raw = msgspec.Raw(b"null")
 
 
 class _Review(wire.Wire):
     request: _Request
 
 
-def _is_exempt(pod: _Object, namespace: str) -> bool:
-    labels, spec = pod.metadata.labels or {}, pod.spec
-    return (
-        bool(spec.node_name)
-        # Defaults are filled in before admission, so a pod that names the default scheduler looks like any other.
-        or spec.scheduler_name != DEFAULT_SCHEDULER
-        or labels.get(STEER_LABEL) == "false"
-        or labels.get("app.kubernetes.io/name") == "loadaware"
-        or namespace.startswith(_SYSTEM_NAMESPACES)
-        or spec.priority_class_name in _SYSTEM_PRIORITIES
-        or any(owner.kind == "DaemonSet" for owner in pod.metadata.owner_references or ())
-    )
-
-
 class Webhook:
-    def __init__(self, steer_to: str, scheduler: SecondScheduler, registry: CollectorRegistry) -> None:
-        self._scheduler = scheduler
-        self._steer = _patch("/spec/schedulerName", steer_to)
+    def __init__(self, steer_to: str, decide: Decide, registry: CollectorRegistry) -> None:
+        self._steer_to, self._decide = steer_to, decide
         self._reviews = Counter(
             "loadaware_steering_reviews", "New pods that the webhook was shown", ["result"], registry=registry
         )
-        for result in ("steered", "exempt", "scheduler_down", "unreadable"):
+        for result in (*get_args(Result), "unreadable"):
             self._reviews.labels(result)
 
     def serving(self, host: str, port: int, tls: SSLContext) -> AbstractAsyncContextManager[int]:
         app = web.Application(client_max_size=_MAX_REVIEW_BYTES)
-        app.add_routes([web.post("/steer", self._review)])
+        app.add_routes(web.post(path, self._review) for path in ("/steer", "/steer/last", "/steer/again"))
         return listening(app, host, port, ssl_context=tls, trusted_prefix=None)
 
     async def _review(self, call: web.Request) -> web.Response:
         try:
             with bad_request_on_error():
                 request = decode(await read_body(call, _MAX_REVIEW_BYTES), _Review).request
+                patch = self._patch(call.path, request)
         except web.HTTPException:
             # The API server then admits the pod as it is.
             self._reviews.labels("unreadable").inc()
             raise
-        response = {"uid": request.uid, "allowed": True, **self._change(request)}
+        change = {"patchType": "JSONPatch", "patch": msgspec.json.encode(patch)} if patch else {}
+        response = {"uid": request.uid, "allowed": True, **change}
         return json_reply({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response})
 
-    def _change(self, request: _Request) -> dict[str, object]:
-        created = request.object if request.operation == "CREATE" else None
-        if created and created.kind == "Lease" and PROBE_LABEL in (created.metadata.labels or ()):
-            return _patch(f"/metadata/labels/{PROBE_LABEL.replace('/', '~1')}", "answered")
-        if not created or created.kind != "Pod" or _is_exempt(created, request.namespace):
-            result = "exempt"
-        else:
-            result = "steered" if self._scheduler.leading else "scheduler_down"
+    def _patch(self, route: str, request: _Request) -> _Patch:
+        created = decode(request.object, _Created) if request.operation == "CREATE" else _Created()
+        metadata, labels = created.metadata, created.metadata.labels or {}
+        if created.kind != "Pod":
+            return _set(metadata, "labels", PROBE_LABEL, "answered") if PROBE_LABEL in labels else []
+        if route == "/steer/again":
+            return _set(metadata, "labels", _CALL_LABEL, "again")
+        if route == "/steer/last" and labels.get(_CALL_LABEL) != "again":
+            return _set(metadata, "labels", _CALL_LABEL, "first")
+
+        pod = decode(request.object, wire.PodObject)
+        pod.metadata.namespace = request.namespace
+        result = self._decide(pod_record(pod), created.spec.keys())
         self._reviews.labels(result).inc()
-        return self._steer if result == "steered" else {}
+        patch: _Patch = [{"op": "remove", "path": _pointer("labels", _CALL_LABEL)}] if _CALL_LABEL in labels else []
+        if result == "steered":
+            patch.append({"op": "add", "path": "/spec/schedulerName", "value": self._steer_to})
+            patch += _set(metadata, "annotations", STEERED_ANNOTATION, "true")
+        return patch
 
 
-def _patch(path: str, value: str) -> dict[str, object]:
-    return {"patchType": "JSONPatch", "patch": msgspec.json.encode([{"op": "add", "path": path, "value": value}])}
+def _set(metadata: wire.Metadata, field: Literal["labels", "annotations"], key: str, value: str) -> _Patch:
+    """A JSON patch cannot add a key to a map that is absent."""
+    if getattr(metadata, field):
+        return [{"op": "add", "path": _pointer(field, key), "value": value}]
+    return [{"op": "add", "path": f"/metadata/{field}", "value": {key: value}}]
+
+
+def _pointer(field: str, key: str) -> str:
+    return f"/metadata/{field}/{key.replace('/', '~1')}"

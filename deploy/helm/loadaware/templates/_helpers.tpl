@@ -79,9 +79,40 @@ securityContext:
   {{- fail (printf "config.eviction.mode would have no effect, as the value eviction (%s) beats it: set that one" $mode) }}
 {{- end }}
 {{- if and (eq .Values.mode "observe") (eq $mode "enforce") }}
-  {{- fail "mode observe changes no pod, so eviction cannot be enforce: use mode scores for that" }}
+  {{- fail "mode observe changes no pod, so eviction cannot be enforce: use mode scheduler for that" }}
+{{- end }}
+{{- if and (eq $mode "enforce") (not $section.taint) (or (eq .Values.mode "scores") (and .Values.shadow (ne .Values.mode "watcher"))) }}
+  {{- fail "with mode scores or shadow no scheduler heeds us, so an evicted pod could return to its node and nothing would be evicted: set config.eviction.taint=true, which keeps it away, or use mode scheduler without shadow" }}
 {{- end }}
 {{- $mode }}
+{{- end }}
+
+{{/*
+Whether nodes may have our taint, so that the right to take it off is needed. An upgrade that turns the taint off keeps
+that right while a node has it. GitOps tools render with no cluster to look at, so an explicit `taint: false` keeps it too.
+*/}}
+{{- define "loadaware.mayHaveTaints" -}}
+{{- $found := and (eq (include "loadaware.eviction" .) "enforce") (hasKey (.Values.config.eviction | default dict) "taint") }}
+{{- $role := lookup "rbac.authorization.k8s.io/v1" "ClusterRole" "" (include "loadaware.clusterName" .) }}
+{{- range $role.rules }}
+  {{- if and (not $found) (has "nodes" (.resources | default list)) (has "patch" .verbs) }}
+    {{- range (lookup "v1" "Node" "" "").items }}
+      {{- range .spec.taints }}{{ $found = or $found (eq .key "loadaware.io/hot") }}{{ end }}
+    {{- end }}
+  {{- end }}
+{{- end }}
+{{- if and $found (ne .Values.mode "watcher") }}true{{ end }}
+{{- end }}
+
+{{/* Where and as whom our pods run. The image is for Linux alone. */}}
+{{- define "loadaware.podPlacement" -}}
+# For a Service named loadaware, the links would be LOADAWARE_* variables, which is where our settings live.
+enableServiceLinks: false
+securityContext: {{- toYaml .Values.podSecurityContext | nindent 2 }}
+nodeSelector: {{- merge (dict) .Values.nodeSelector (dict "kubernetes.io/os" "linux") | toYaml | nindent 2 }}
+{{- range $key, $value := pick .Values "imagePullSecrets" "priorityClassName" "tolerations" "affinity" }}
+{{- if $value }}{{ toYaml (dict $key $value) | nindent 0 }}{{ end }}
+{{- end }}
 {{- end }}
 
 {{- define "loadaware.ownFormat" -}}

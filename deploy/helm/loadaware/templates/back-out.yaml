@@ -1,11 +1,20 @@
-{{- /* After the delete, when no webhook can steer the replacements. So it brings its own rights. */}}
+{{- /* After the delete, when no webhook can steer the replacements and no daemon taint a node. So it brings its own rights. */}}
 {{- define "loadaware.backOutHook" -}}
 annotations:
   helm.sh/hook: post-delete
   helm.sh/hook-weight: "-1"
   helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded,hook-failed
 {{- end }}
-{{- if and (eq .Values.mode "scheduler") .Values.backOut.enabled }}
+{{- define "loadaware.backOutContainer" -}}
+{{ include "loadaware.image" . }}
+resources:
+  requests: {cpu: 50m, memory: 128Mi}
+  limits: {memory: 512Mi}
+{{ include "loadaware.containerSecurity" . }}
+{{- end }}
+{{- $pods := eq .Values.mode "scheduler" }}
+{{- $taints := include "loadaware.mayHaveTaints" . }}
+{{- if and .Values.backOut.enabled (or $pods $taints) }}
 {{- $name := print (include "loadaware.name" .) "-back-out" }}
 {{- $clusterName := print (include "loadaware.clusterName" .) ":back-out" }}
 ---
@@ -21,10 +30,17 @@ metadata:
   labels: {{- include "loadaware.labels" . | nindent 4 }}
   {{- include "loadaware.backOutHook" . | nindent 2 }}
 rules:
+  {{- if $pods }}
   - {apiGroups: [""], resources: [pods], verbs: [get, list, delete]}
-  - {apiGroups: [""], resources: [replicationcontrollers], verbs: [get]}
+  - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
+  - {apiGroups: [""], resources: [namespaces, replicationcontrollers], verbs: [get]}
   - {apiGroups: [apps], resources: [replicasets, statefulsets], verbs: [get]}
   - {apiGroups: [batch], resources: [jobs], verbs: [get]}
+  - {apiGroups: [admissionregistration.k8s.io], resources: [mutatingwebhookconfigurations], verbs: [list]}
+  {{- end }}
+  {{- if $taints }}
+  - {apiGroups: [""], resources: [nodes], verbs: [get, list, patch]}
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -57,21 +73,21 @@ spec:
     spec:
       serviceAccountName: {{ $name }}
       restartPolicy: Never
-      enableServiceLinks: false
-      securityContext: {{- toYaml .Values.podSecurityContext | nindent 8 }}
-      {{- range $key, $value := pick .Values "imagePullSecrets" "priorityClassName" "nodeSelector" "tolerations" "affinity" }}
-      {{- if $value }}{{ toYaml (dict $key $value) | nindent 6 }}{{ end }}
+      {{- include "loadaware.podPlacement" . | nindent 6 }}
+      {{- if $taints }}
+      {{ ternary "initContainers" "containers" $pods }}:
+        - name: clear-taints
+          args: [evict, --clear-taints]
+          {{- include "loadaware.backOutContainer" . | nindent 10 }}
       {{- end }}
+      {{- if $pods }}
       containers:
         - name: back-out
-          {{- include "loadaware.image" . | nindent 10 }}
           args:
             - back-out
             {{- range include "loadaware.schedulerNames" . | splitList " " }}
             - {{ print "--scheduler-name=" . | quote }}
             {{- end }}
-          resources:
-            requests: {cpu: 50m, memory: 128Mi}
-            limits: {memory: 512Mi}
-          {{- include "loadaware.containerSecurity" . | nindent 10 }}
+          {{- include "loadaware.backOutContainer" . | nindent 10 }}
+      {{- end }}
 {{- end }}

@@ -29,21 +29,18 @@ spec:
       annotations: {{- toYaml $annotations | nindent 8 }}
     spec:
       serviceAccountName: {{ $name }}
-      # For a Service named loadaware, the links would be LOADAWARE_* variables, which is where our settings live.
-      enableServiceLinks: false
-      securityContext: {{- toYaml .Values.podSecurityContext | nindent 8 }}
-      {{- range $key, $value := pick .Values "imagePullSecrets" "priorityClassName" "nodeSelector" "tolerations" "affinity" }}
-      {{- if $value }}{{ toYaml (dict $key $value) | nindent 6 }}{{ end }}
-      {{- end }}
+      {{- include "loadaware.podPlacement" . | nindent 6 }}
       {{- if $ownPriority }}
       priorityClassName: {{ include "loadaware.dottedName" . }}
       {{- end }}
       topologySpreadConstraints:
-        - topologyKey: kubernetes.io/hostname
+        {{- range list "kubernetes.io/hostname" "topology.kubernetes.io/zone" }}
+        - topologyKey: {{ . }}
           maxSkew: 1
           whenUnsatisfiable: ScheduleAnyway
           labelSelector:
-            matchLabels: {{- include "loadaware.selector" . | nindent 14 }}
+            matchLabels: {{- include "loadaware.selector" $ | nindent 14 }}
+        {{- end }}
       {{- if eq $mode "scheduler" }}
       {{- $schedulerNames := include "loadaware.schedulerNames" . }}
       initContainers:
@@ -104,6 +101,7 @@ spec:
             {{- else if eq $mode "scheduler" }}
             - {name: LOADAWARE_EXTENDER_LISTEN, value: "127.0.0.1:2021"}
             - {name: LOADAWARE_SCHEDULER_NAMES, value: {{ include "loadaware.schedulerNames" . | quote }}}
+            - {name: LOADAWARE_STEER_TO, value: {{ include "loadaware.schedulerNames" . | splitList " " | first | quote }}}
             - {name: LOADAWARE_SCHEDULER_LEASE_NAME, value: {{ $name }}-scheduler}
             - {name: LOADAWARE_SCHEDULER_VERSION, value: {{ include "loadaware.schedulerVersion" . | quote }}}
             {{- else if eq $mode "extender" }}
@@ -117,7 +115,6 @@ spec:
             - {name: LOADAWARE_WEBHOOK_NAME, value: {{ include "loadaware.dottedName" . }}}
             - {name: LOADAWARE_WEBHOOK_SECRET, value: {{ include "loadaware.webhookSecret" . | quote }}}
             - {name: LOADAWARE_WEBHOOK_ISSUE_CERTIFICATE, value: {{ not $steering.tlsSecretName | quote }}}
-            - {name: LOADAWARE_STEER_TO, value: {{ include "loadaware.schedulerNames" . | splitList " " | first | quote }}}
             {{- end }}
             {{- if and $source.tokenKey (not (include "loadaware.ownFormat" .)) }}
             - name: METRICS_PROVIDER_TOKEN

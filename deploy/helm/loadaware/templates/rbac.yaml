@@ -79,13 +79,17 @@ rules:
   {{- end }}
   {{- if eq $eviction "enforce" }}
   - {apiGroups: [""], resources: [pods/eviction, events], verbs: [create]}
-  {{- if ($config.eviction).taint }}
-  - {apiGroups: [""], resources: [nodes], verbs: [get, patch]}
+  # To find the Deployment of an evicted pod, which gets an Event too.
+  - {apiGroups: [apps], resources: [replicasets], verbs: [get]}
   {{- end }}
+  {{- if include "loadaware.mayHaveTaints" . }}
+  - {apiGroups: [""], resources: [nodes], verbs: [get, patch]}
   {{- end }}
   {{- if eq .Values.mode "scheduler" }}
   # For `kubectl exec ... loadaware back-out`. The scheduler's role allows the rest of that.
+  - {apiGroups: [""], resources: [namespaces], verbs: [get]}
   - {apiGroups: [batch], resources: [jobs], verbs: [get]}
+  - {apiGroups: [admissionregistration.k8s.io], resources: [mutatingwebhookconfigurations], verbs: [list]}
   {{- end }}
   {{- if $webhook }}
   # To keep its caBundle.
@@ -141,6 +145,8 @@ rules:
   {{- if $features.nodeScores }}
   - {apiGroups: [serverless.pingcap.com], resources: [nodescores], verbs: [list, watch, create]}
   - {apiGroups: [serverless.pingcap.com], resources: [nodescores/status], verbs: [update]}
+  # To bring the thresholds of a `default` that an earlier release made, and nobody has edited, up to date.
+  - {apiGroups: [serverless.pingcap.com], resources: [nodescores], resourceNames: [default], verbs: [get, patch]}
   {{- end }}
   {{- $ledger := ($config.eviction).ledgerName | default "loadaware-evictions" | quote }}
   {{- if ne $eviction "off" }}

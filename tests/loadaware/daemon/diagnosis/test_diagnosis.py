@@ -68,7 +68,7 @@ STRICT = {"profiles": [{"pluginConfig": [{"name": "Overload", "args": {"strict":
     [
         (STRICT, {"patch pods"}),
         (STRICT | {"extender": {"shadow": True}}, set()),
-        (STRICT | {"listen": "0.0.0.0:2020"}, set()),
+        (STRICT | {"listen": "0.0.0.0:2020"}, {"create tokenreviews", "create subjectaccessreviews"}),
         (
             only("PreemptionToleration", points=("postFilter",)),
             {"patch pods/status", "list priorityclasses", "watch priorityclasses"},

@@ -20,10 +20,10 @@ class ChangesAfterTheList:
         self._now, self.deleted = now, False
 
     async def get_dated(self, path, **_):
-        return json.dumps({"metadata": {}, "items": [version(1)]}).encode(), None
+        return json.dumps({"metadata": {}, "items": [version(1)] if "/pods" in path else []}).encode(), None
 
     async def request(self, method, path, body=None):
-        if "replicasets" in path:
+        if "/pods/" not in path:
             return json.dumps({"metadata": {"uid": "uid-web"}, "spec": {}}).encode()
         if isinstance(self._now, int):
             raise KubeError("refused", status=self._now)
@@ -41,5 +41,5 @@ class ChangesAfterTheList:
 )
 async def test_a_pod_is_deleted_only_if_it_is_still_unbound(now, actions):
     kube = ChangesAfterTheList(now)
-    assert [each.action async for each in back_out(kube, ["ours"], dry_run=False)] == actions
+    assert [each.action async for each in back_out(kube, ["ours"], None, dry_run=False)] == actions
     assert kube.deleted == (actions == ["deleted"])
