@@ -28,6 +28,7 @@ from loadaware.daemon.plan.service import PlanApi
 from loadaware.daemon.plugin_tasks import PluginTasks
 from loadaware.daemon.steering.certificate import WebhookCertificate
 from loadaware.daemon.steering.second_scheduler import SecondScheduler
+from loadaware.daemon.steering.service import Steering
 from loadaware.daemon.steering.webhook import Webhook
 from loadaware.daemon.tls import ExtenderCertificate, expiry_gauge
 from loadaware.daemon.waker import Waker
@@ -66,7 +67,8 @@ class Daemon:
         self.extender_certificate = ExtenderCertificate(settings.extender.tls, expiry)
         self.webhook_certificate = WebhookCertificate(settings.webhook, kube, watches, namespace, expiry)
         second_scheduler = SecondScheduler(settings.second_scheduler.lease_name, watches, namespace, registry)
-        self.webhook = Webhook(settings.webhook.steer_to, second_scheduler, registry)
+        steering = Steering(live, placer, second_scheduler, self.webhook_certificate, kube, registry)
+        self.webhook = Webhook(settings.webhook.steer_to, steering.decide, registry)
         self.watcher = watcher = Watcher(
             provider, poll_interval=settings.poll_interval, stale_after=settings.stale_after, retention=config.retention
         )
@@ -93,6 +95,7 @@ class Daemon:
             *([] if settings.observe.enabled else [waker]),
             observing,
             second_scheduler,
+            steering,
             self.extender_certificate,
             self.webhook_certificate,
             NodeScoreWriter(live, cluster, pools, sync, watches, leadership, kube, namespace, registry),
@@ -100,7 +103,7 @@ class Daemon:
             decisions,
             events,
             NodeApi(cluster, pools, meter, leadership, lambda: self.eviction.report),
-            Diagnosis(live, placer, extender, leadership, kube, namespace, problems.findings),
+            Diagnosis(live, placer, extender, steering, leadership, kube, namespace, problems.findings),
             Api(placer, pools, sync, leadership, watcher),
             PlanApi(live, placer, sync, leadership),
             metrics,
