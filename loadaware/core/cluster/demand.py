@@ -54,6 +54,8 @@ class _Inputs(wire.Wire):
     pod_level: wire.Resources | None
     # By container name: the requests that the kubelet has applied and those it has admitted.
     actual: dict[str, tuple[wire.Quantities | None, wire.Quantities | None]]
+    # The same two for the whole pod, if it has pod-level requests.
+    actual_pod_level: list[wire.Quantities]
     resize_infeasible: bool
 
 
@@ -79,12 +81,14 @@ def demand_of(spec: wire.PodSpec, status: wire.PodStatus) -> Demand:
         requests = container.resources.requests if container.resources else None
         if actual.get(container.name) in ((requests, requests), (requests, None)):
             del actual[container.name]
+    of_pod = (status.resources and status.resources.requests, status.allocated_resources)
     inputs = _Inputs(
         [(each.name, each.resources, each.restart_policy) for each in spec.init_containers or ()],
         [(each.name, each.resources) for each in spec.containers or ()],
         spec.overhead,
         spec.resources,
         actual,
+        [requests for requests in of_pod if requests] if spec.resources and spec.resources.requests else [],
         infeasible,
     )
     return _compute(msgspec.json.encode(inputs))
@@ -103,6 +107,8 @@ def _compute(encoded: bytes) -> Demand:
     overhead = parse_amounts(inputs.overhead)
     pod_level = inputs.pod_level or wire.Resources()
     pod_requests, pod_limits = parse_amounts(pod_level.requests), parse_amounts(pod_level.limits)
+    if inputs.actual_pod_level:
+        pod_requests = _while_resizing(pod_requests, overhead, inputs)
 
     requests = _peak((each.kind, each.requests) for each in containers) | pod_requests
     limits = _peak((each.kind, each.limits) for each in containers) | pod_limits
@@ -139,6 +145,14 @@ def _compute(encoded: bytes) -> Demand:
     except TooLarge as excess:
         return _abridged(demand, str(excess))
     return demand
+
+
+def _while_resizing(requests: Amounts, overhead: Amounts, inputs: _Inputs) -> dict[str, float]:
+    """Pod-level requests: the largest of what is asked for, admitted and applied, unless the first can never be."""
+    largest = dict.fromkeys(requests, 0.0) if inputs.resize_infeasible else requests
+    for reported in map(parse_amounts, inputs.actual_pod_level):
+        largest = _max(largest, {name: reported.get(name, 0.0) - overhead.get(name, 0.0) for name in requests})
+    return dict(largest)
 
 
 def _abridged(demand: Demand, excess: str) -> Demand:

@@ -6,7 +6,7 @@ from loadaware.base.arrays import BoolArray
 from loadaware.core.cluster.records import Node
 from loadaware.core.cluster.view import Nodes
 
-# Only the first is a soft taint. The others still let in a pod that tolerates everything.
+# The hard taints are here too, since they still let in a pod that tolerates everything.
 _TAINTS: Final = frozenset(
     {
         # cluster-autoscaler: found unneeded, and being drained.
@@ -15,6 +15,9 @@ _TAINTS: Final = frozenset(
         # Karpenter: v1, and v1beta1.
         "karpenter.sh/disrupted",
         "karpenter.sh/disruption",
+        # GKE: about to be drained, to defragment the cluster or to move to a preferred machine type.
+        "autoscaling.gke.io/defrag-soft-candidate",
+        "autoscaling.gke.io/defrag-candidate",
     }
 )
 

@@ -12,6 +12,7 @@ from loadaware.core.cluster.records import Pod
 
 _KEY: Final = r"[A-Za-z0-9][-A-Za-z0-9_./]*"
 _VALUE: Final = r"[-A-Za-z0-9_.]*"
+_INTEGER: Final = re.compile(r"[-+]?[0-9]{1,63}")
 _CLAUSE: Final = re.compile(
     rf"""!\s*(?P<absent>{_KEY})
        | (?P<key>{_KEY})
@@ -95,11 +96,24 @@ def pod_preferences(pod: Pod) -> Iterator[tuple[int, wire.PodTerm]]:
 
 def tolerates(tolerations: Iterable[wire.Toleration] | None, taint: wire.Taint) -> bool:
     return any(
-        each.effect in ("", taint.effect)
-        and each.key in ("", taint.key)
-        and (each.operator == "Exists" or each.value == taint.value)
-        for each in tolerations or ()
+        toleration.effect in ("", taint.effect)
+        and toleration.key in ("", taint.key)
+        and _covers(toleration, taint.value)
+        for toleration in tolerations or ()
     )
+
+
+def _covers(toleration: wire.Toleration, value: str) -> bool:
+    if toleration.operator in ("Gt", "Lt"):
+        return _compares(value, toleration.operator, toleration.value)
+    return toleration.operator == "Exists" or toleration.value == value
+
+
+def _compares(value: str, operator: str, bound: str) -> bool:
+    """Whether `value` is greater (Gt) or less (Lt) than `bound`. Never, unless both are 64-bit integers."""
+    if not all(_INTEGER.fullmatch(text) and -(2**63) <= int(text) < 2**63 for text in (value, bound)):
+        return False
+    return int(value) > int(bound) if operator == "Gt" else int(value) < int(bound)
 
 
 def _has_labels(labels: Mapping[str, str], wanted: Mapping[str, str] | None) -> bool:
@@ -122,9 +136,5 @@ def meets(requirement: wire.Requirement, value: str | None) -> bool:
         case "DoesNotExist":
             return value is None
         case "Gt" | "Lt" if value is not None and values:
-            try:
-                difference = int(value) - int(values[0])
-            except ValueError:
-                return False
-            return difference > 0 if requirement.operator == "Gt" else difference < 0
+            return _compares(value, requirement.operator, values[0])
     return False

@@ -51,7 +51,6 @@ class Constraints(wire.Wire, gc=True, weakref=True):
     tolerations: list[wire.Toleration] | None = None
     spread: list[wire.SpreadConstraint] | None = None
     host_ports: bool = False
-    local_storage: bool = False
     volume_claims: bool = False
     resource_claims: bool = False
     ports: list[wire.Port] | None = None
@@ -85,6 +84,10 @@ class Pod(msgspec.Struct, frozen=True, gc=False, kw_only=True):
     phase: str = "Pending"
     ready: bool = False
     gated: bool = False
+    # The gang of Kubernetes' own that the pod is in: `spec.schedulingGroup`, or `spec.workloadRef` in 1.35.
+    scheduling_group: str = ""
+    # Where the pod has preempted others, and waits for them to leave.
+    nominated_node: str = ""
     terminating: bool = False
     # Why the scheduler last gave up on the pod, if it has.
     refusal: str = ""
@@ -161,6 +164,7 @@ def pod_record(raw: wire.PodObject) -> Pod:
     labels = _shared_labels(tuple(islice((metadata.labels or {}).items(), limits.MOST_KEYS)))
     conditions = {each.type: each for each in status.conditions or ()}
     scheduled = conditions.get("PodScheduled")
+    group = spec.scheduling_group or spec.workload_ref
     created_at = _seconds(metadata.creation_timestamp)
     scheduled_at = _seconds(scheduled.last_transition_time) if scheduled and scheduled.status == "True" else 0.0
     return Pod(
@@ -183,6 +187,8 @@ def pod_record(raw: wire.PodObject) -> Pod:
         phase=sys.intern(status.phase[:LONGEST_NAME]),
         ready="Ready" in conditions and conditions["Ready"].status == "True",
         gated=bool(spec.scheduling_gates),
+        scheduling_group=sys.intern((group.pod_group_name or group.name)[:LONGEST_NAME]) if group else "",
+        nominated_node=sys.intern(status.nominated_node_name[:LONGEST_NAME]),
         terminating=metadata.deletion_timestamp is not None,
         refusal=_refusal(scheduled) if scheduled and scheduled.status == "False" else "",
         probe_allowance=probe_allowance(spec),
@@ -263,24 +269,19 @@ def _host_ports(spec: wire.PodSpec) -> list[wire.Port]:
 
 
 def _constraints(spec: wire.PodSpec) -> Constraints:
-    ports = _host_ports(spec)
+    ports, volumes = _host_ports(spec), spec.volumes or ()
     found = Constraints(
         spec.node_selector,
         spec.affinity,
         spec.tolerations,
         spec.topology_spread_constraints,
         host_ports=bool(ports),
+        volume_claims=any(volume.persistent_volume_claim or volume.ephemeral for volume in volumes),
         resource_claims=bool(spec.resource_claims),
         ports=ports or None,
+        inline_disks=any(volume.in_tree for volume in volumes),
+        local_volumes=[volume.name for volume in volumes if volume.on_node_disk] or None,
     )
-    local = []
-    for each in spec.volumes or ():
-        found.local_storage |= bool(each.empty_dir or each.host_path)
-        found.volume_claims |= bool(each.persistent_volume_claim or each.ephemeral)
-        found.inline_disks |= each.in_tree
-        if each.host_path or (each.empty_dir and each.empty_dir.medium != "Memory"):
-            local.append(each.name)
-    found.local_volumes = local or None
     return _shared_constraints(msgspec.json.encode(found))
 
 

@@ -179,6 +179,17 @@ class Volume(InTreeDisk):
     persistent_volume_claim: ClaimSource | None = None
     ephemeral: Present | None = None
 
+    @property
+    def on_node_disk(self) -> bool:
+        return bool(self.host_path or (self.empty_dir and self.empty_dir.medium != "Memory"))
+
+
+class SchedulingGroup(Wire):
+    """A pod's place in one of Kubernetes' own gangs. 1.35 has a Workload's `name`, and 1.36 a `podGroupName`."""
+
+    name: str = ""
+    pod_group_name: str | None = None
+
 
 class PodSpec(Wire):
     containers: list[Container] | None = None
@@ -198,6 +209,8 @@ class PodSpec(Wire):
     scheduling_gates: list[Present] | None = None
     resource_claims: list[Present] | None = None
     volumes: list[Volume] | None = None
+    workload_ref: SchedulingGroup | None = None
+    scheduling_group: SchedulingGroup | None = None
 
 
 class Condition(Wire):
@@ -225,10 +238,15 @@ class ContainerStatus(Wire):
 
 class PodStatus(Wire):
     phase: str = "Pending"
+    reason: str = ""
+    nominated_node_name: str = ""
     start_time: datetime | None = None
     conditions: list[Condition] | None = None
     container_statuses: list[ContainerStatus] | None = None
     init_container_statuses: list[ContainerStatus] | None = None
+    # Of the whole pod, overhead included.
+    resources: Resources | None = None
+    allocated_resources: Quantities | None = None
 
 
 class PodObject(Object):

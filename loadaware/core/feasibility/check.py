@@ -55,6 +55,8 @@ class Feasibility:
         pod_rules.check_others_anti_affinity(pod, fit)
         if constraints.resource_claims:
             fit.cannot_judge("resource claims")
+        if pod.scheduling_group:
+            fit.cannot_judge(f"the rest of its scheduling group {pod.scheduling_group}")
         return fit
 
 

@@ -52,7 +52,7 @@ def test_a_pod_with_too_many_resource_names_keeps_its_real_requests():
 @pytest.mark.parametrize("vast", ["10E", "1e400", "1e9999999", "9" * 200])
 def test_vast_quantities_are_clamped_and_leave_the_sums_exact(vast):
     world = World()
-    world.add_node("n", memory=vast)
+    world.add_node("n", memory=vast, reserved=False)
     world.add_pod("small", cpu="101m", memory="1001", node="n")
     pod = world.add_pod("vast", cpu=vast, memory=vast, node="n")
     nodes = Nodes.all(world.cluster)

@@ -2,6 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from loadaware.core.cluster.leaving import leaving
 from loadaware.core.cluster.matching import parse_selector, selects
 from loadaware.core.cluster.view import Nodes
 from tests.support.objects import pod
@@ -51,6 +52,7 @@ def required(*terms):
 
 
 GPU = {"key": "gpu", "value": "yes", "effect": "NoSchedule"}
+SLA = {"key": "sla", "value": "950", "effect": "NoSchedule"}
 IS_N = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["n"]}]}
 
 
@@ -66,6 +68,11 @@ IS_N = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["n
         ({"taints": [GPU]}, {}, False),
         ({"taints": [GPU]}, {"tolerations": [{"operator": "Exists"}]}, True),
         ({"taints": [GPU]}, {"tolerations": [GPU | {"value": "no"}]}, False),
+        ({"taints": [SLA]}, {"tolerations": [SLA | {"operator": "Gt", "value": "99"}]}, True),
+        ({"taints": [SLA]}, {"tolerations": [SLA | {"operator": "Gt"}]}, False),
+        ({"taints": [SLA]}, {"tolerations": [SLA | {"operator": "Lt", "value": "1000"}]}, True),
+        ({"taints": [SLA]}, {"tolerations": [SLA | {"operator": "Lt", "value": "1_000"}]}, False),
+        ({"taints": [GPU]}, {"tolerations": [GPU | {"operator": "Gt"}]}, False),
         ({"taints": [GPU | {"effect": "PreferNoSchedule"}]}, {}, True),
     ],
 )
@@ -74,3 +81,13 @@ def test_admission(node_fields, pod_fields, expected):
     world.add_node("n", labels=LABELS, **node_fields)
     fit = world.placer.feasibility.check(as_pod(pod("p", **pod_fields)), Nodes.all(world.cluster))
     assert fit.feasible.tolist() == [expected]
+
+
+@pytest.mark.parametrize(
+    ("key", "effect"), [("defrag-candidate", "NoSchedule"), ("defrag-soft-candidate", "PreferNoSchedule")]
+)
+def test_a_node_that_gke_defragments_is_leaving(key, effect):
+    world = World()
+    world.add_node("marked", taints=[{"key": f"autoscaling.gke.io/{key}", "value": "1800000000", "effect": effect}])
+    world.add_node("other", taints=[GPU])
+    assert leaving(Nodes.all(world.cluster)).tolist() == [True, False]

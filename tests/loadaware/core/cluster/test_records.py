@@ -39,6 +39,24 @@ def test_a_resize_counts_the_larger_figure_unless_it_can_never_happen(reason, mi
     assert as_pod({"spec": {"containers": [container("8")]}, "status": status}).demand.requests["cpu"] == millicores
 
 
+@pytest.mark.parametrize(
+    ("asked", "reason", "millicores"), [("8", "Deferred", 8100), ("8", "Infeasible", 2100), ("500m", "", 2100)]
+)
+def test_so_does_a_resize_of_pod_level_requests(asked, reason, millicores):
+    spec = {"containers": [container()], "resources": {"requests": {"cpu": asked}}, "overhead": {"cpu": "100m"}}
+    status = {"resources": {"requests": {"cpu": "1100m"}}, "allocatedResources": {"cpu": "2100m"}}
+    status["conditions"] = [{"type": "PodResizePending", "reason": reason}]
+    assert as_pod({"spec": spec, "status": status}).demand.requests["cpu"] == millicores
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [{"workloadRef": {"name": "train", "podGroup": "workers"}}, {"schedulingGroup": {"podGroupName": "train"}}],
+)
+def test_both_spellings_of_kubernetes_own_gangs_are_read(fields):
+    assert (as_pod(pod("p", **fields)).scheduling_group, as_pod(pod("p")).scheduling_group) == ("train", "")
+
+
 def test_stand_ins_replace_absent_requests_but_not_zeros():
     demand = as_pod({"spec": {"containers": [container(), container("0")]}}).demand
     assert (demand.nonzero, demand.qos) == ({"cpu": 100, "memory": 400 * 2**20}, "BestEffort")
@@ -77,4 +95,4 @@ def test_unknown_fields_and_nulls_are_ignored():
     manifest = pod("p", futureField={"a": [1]}, tolerations=None) | {"extra": 1}
     manifest["metadata"] |= {"creationTimestamp": None, "labels": None}
     assert as_pod(manifest) == as_pod(pod("p"))
-    assert node_record(msgspec.convert(node("n", futureField=1), wire.NodeObject)).capacity["cpu"] == 8000
+    assert node_record(msgspec.convert(node("n", futureField=1), wire.NodeObject)).allocatable["cpu"] == 8000
