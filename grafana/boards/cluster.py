@@ -1,5 +1,5 @@
 from grafana.panels import SHARE, board, heat_map, lines, number, pool_variable, ranking
-from grafana.queries import NEVER, RESOURCES, highest, in_pool, of_pool
+from grafana.queries import NEVER, RESOURCES, highest, in_pool, of_pool, on_leader
 
 
 def cluster():
@@ -70,6 +70,23 @@ def cluster():
             for resource, title in RESOURCES.items()
         ),
     ]
+    sizes = {"nodes": "nodes", "needed": "needed_nodes", "requests fill": "requested_nodes", "floor": "floor_nodes"}
+    capacity = [
+        lines(
+            "Nodes needed",
+            "For every pool and node group. An autoscaler sees only what requests fill, unless a floor is held.",
+            "none",
+            {f"{{{{pool}}}}: {legend}": on_leader(f"capacity_{name}", "pool") for legend, name in sizes.items()},
+            width=18,
+        ).height(9),
+        ranking(
+            "Nodes short",
+            "Needed minus present. `loadaware capacity` says why.",
+            "none",
+            f"{on_leader('capacity_needed_nodes', 'pool')} - {on_leader('capacity_nodes', 'pool')}",
+            width=6,
+        ),
+    ]
     beyond_requests = f"{use('cpu')} - {highest('node_requested_ratio', 'node', resource='cpu')}"
     ages = f"{highest('node_sample_age_seconds', 'node')} or {highest('node_pool_info', 'node')} * {NEVER:.0f}"
     worst = [
@@ -123,5 +140,12 @@ def cluster():
                 ("used but not requested", f"{used} - {requested}"),
             )
         ]
-    rows = {"Now": summary, "Load": load, "Nodes to look at": worst, "Scores": scores, "Namespaces": namespaces}
+    rows = {
+        "Now": summary,
+        "Load": load,
+        "Capacity": capacity,
+        "Nodes to look at": worst,
+        "Scores": scores,
+        "Namespaces": namespaces,
+    }
     return board("cluster", "Cluster", "Load and scores across a pool of nodes.", [pool_variable()], rows)

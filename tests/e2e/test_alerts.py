@@ -31,6 +31,10 @@ def replicas(name, *values):
     return {f'{name}{{instance="{number}"}}': each for number, each in enumerate(values)}
 
 
+def pool(**series):
+    return {f'loadaware_capacity_{name}{{pool="general"}}': values for name, values in series.items()}
+
+
 POLLING = replicas("loadaware_polls_total", NOW)
 WRITING = POLLING | {'loadaware_watch_up{resource="nodescores"}': steady(1)}
 
@@ -62,6 +66,18 @@ CASES = {
     "LoadawareEveryCandidateHot": (
         replicas("loadaware_all_candidates_hot_total", "0+0x55 1+0x5"),
         replicas("loadaware_all_candidates_hot_total", "7+0x30 0+0x30"),
+    ),
+    "LoadawarePoolShort": (
+        pool(needed_nodes=steady(9), nodes=steady(8)),
+        pool(needed_nodes="8+0x30 12+0x30", nodes="8+0x45 12+0x15"),
+    ),
+    "LoadawarePoolAtMaximum": (
+        pool(needed_nodes="9+0x40 11+0x20", max_nodes=steady(10)),
+        pool(needed_nodes=steady(10), max_nodes=steady(10)),
+    ),
+    "LoadawareFloorNotHeld": (
+        replicas("loadaware_capacity_faults", steady(0), "0+0x40 1+0x20"),
+        replicas("loadaware_capacity_faults", steady(0), "0+0x30 1 1 0+0x30"),
     ),
     "LoadawarePodsRefused": (
         replicas("loadaware_pods_refused_total", f"0+1x{HOUR}"),

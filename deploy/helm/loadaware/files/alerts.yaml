@@ -86,8 +86,42 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Pods were placed on overloaded nodes, for want of any other.
-          description: Their requests fit, so the cluster autoscaler will add no node.
+          description: Their requests fit, so the autoscaler adds no node unless a floor asks for one.
           runbook_url: docs/runbook.md#loadawareeverycandidatehot
+
+      # Longer than an autoscaler takes to bring a node, or to give up on it.
+      - alert: LoadawarePoolShort
+        expr: |
+          max by (namespace, job, pool) (
+            loadaware_capacity_needed_nodes{job="loadaware"} - loadaware_capacity_nodes{job="loadaware"}
+          ) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: A pool has fewer nodes than its load needs.
+          description: "{{ $labels.pool }} is short by {{ $value }}."
+          runbook_url: docs/runbook.md#loadawarepoolshort
+
+      - alert: LoadawarePoolAtMaximum
+        expr: |
+          max by (namespace, job, pool) (
+            loadaware_capacity_needed_nodes{job="loadaware"} - loadaware_capacity_max_nodes{job="loadaware"}
+          ) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: A pool needs more nodes than its floor may ask for.
+          description: The need of {{ $labels.pool }} is {{ $value }} above its loadaware.io/max-nodes.
+          runbook_url: docs/runbook.md#loadawarepoolatmaximum
+
+      - alert: LoadawareFloorNotHeld
+        expr: max by (namespace, job) (loadaware_capacity_faults{job="loadaware"}) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: A floor of nodes cannot be kept up to date.
+          description: The autoscaler may remove nodes that are needed, or keep nodes that are not.
+          runbook_url: docs/runbook.md#loadawarefloornotheld
 
       - alert: LoadawarePodsRefused
         expr: sum by (namespace, job) (increase(loadaware_pods_refused_total{job="loadaware"}[10m])) > 0
