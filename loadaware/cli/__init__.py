@@ -14,7 +14,7 @@ import typer
 # Each is the function `command` in the module of the same name.
 _COMMANDS: Final = (
     *("serve", "demo", "watch", "scheduler-config", "check-config", "doctor", "await-ready", "back-out"),
-    *("top", "open", "explain", "plan", "evict", "observed", "replay", "record", "savings"),
+    *("top", "open", "explain", "plan", "evict", "capacity", "observed", "replay", "record", "savings"),
 )
 
 

@@ -34,6 +34,9 @@ Namespace = Annotated[
 ]
 Shadow = Annotated[bool | None, option("--shadow/--no-shadow", "Score and record, but do not steer.")]
 Eviction = Annotated[EvictionMode | None, option("--eviction", "Default: dry-run.")]
+Capacity = Annotated[
+    EvictionMode | None, option("--capacity", "enforce holds each pool at the nodes that it needs. Default: dry-run.")
+]
 EvictAfter = Annotated[
     float | None, duration_option("--evict-after", "How long a node must be hot to be flagged. Default: 5m.")
 ]

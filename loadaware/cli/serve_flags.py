@@ -16,6 +16,7 @@ from loadaware.base.flags import (
 )
 from loadaware.base.serving import LogFormat, LogLevel
 from loadaware.cli.options import (
+    Capacity,
     ConfigFile,
     EvictAfter,
     Eviction,
@@ -69,6 +70,7 @@ def _gather(
     stale_after: StaleAfterOption = None,
     evict_after: EvictAfter = None,
     eviction: Eviction = None,
+    capacity: Capacity = None,
     shadow: Shadow = None,
     observe: Annotated[
         bool | None, option("--observe/--no-observe", "Change no pod, and judge other schedulers' placements.")
@@ -109,6 +111,7 @@ def _gather(
         "stale_after": stale_after,
         "evict_after": evict_after,
         "eviction.mode": eviction and eviction.value,
+        "capacity.mode": capacity and capacity.value,
         "leader_election.advertise_address": advertise_address,
         "leader_election.enabled": leader_elect,
         "leader_election.lease_name": leader_lease_name,

@@ -7,6 +7,7 @@ from pydantic import Field, field_validator, model_validator
 
 from loadaware.base.kube.lease import LeadershipSettings
 from loadaware.base.settings import Duration, Section
+from loadaware.capacity.settings import CapacitySettings
 from loadaware.config.steering import SchedulerName, SecondSchedulerSettings, WebhookSettings
 from loadaware.core.cluster.demand import parse_amounts
 from loadaware.core.cluster.wire import Quantities
@@ -118,6 +119,7 @@ class Configuration(Section):
     node_score: NodeScoreSettings = NodeScoreSettings()
     history: HistorySettings = HistorySettings()
     eviction: EvictionSettings = EvictionSettings()
+    capacity: CapacitySettings = CapacitySettings()
     observe: ObserveSettings = ObserveSettings()
     leader_election: LeadershipSettings = LeadershipSettings()
     second_scheduler: SecondSchedulerSettings = SecondSchedulerSettings()
@@ -128,6 +130,8 @@ class Configuration(Section):
     def _observing_changes_no_pod(self) -> Self:
         if self.observe.enabled and self.eviction.mode == "enforce":
             raise ValueError("observing changes no pod, so eviction.mode (--eviction) cannot be enforce")
+        if self.observe.enabled and self.capacity.mode == "enforce":
+            raise ValueError("observing makes no pod, so capacity.mode (--capacity) cannot be enforce")
         if self.observe.enabled and self.extender.listen:
             raise ValueError("observing serves no extender, so extender.listen (--extender-listen) must be left out")
         if self.observe.enabled and self.webhook.listen:

@@ -13,6 +13,7 @@ from loadaware.config.placer import allow_for_other_pods, build_placer
 from loadaware.core.cluster.mirror import Mirror
 from loadaware.core.nodescore.objects import NodeScoreObject
 from loadaware.core.nodescore.status import Pools
+from loadaware.daemon.capacity.service import CapacityService
 from loadaware.daemon.diagnosis.service import Diagnosis
 from loadaware.daemon.evicting.service import EvictionService
 from loadaware.daemon.extender.binding import Binder
@@ -80,6 +81,7 @@ class Daemon:
         self.decisions = decisions = Decisions(live, placer, leadership)
         evictor = Evictor(placer, settings.eviction)
         self.eviction = EvictionService(live, evictor, pools, sync, watches, leadership, kube, namespace, registry)
+        self.capacity = CapacityService(live, self.history, pools, sync, leadership, kube, namespace)
         events = DecisionEvents(live, decisions.log, kube, registry)
         meter = PodMeter(settings.metric_provider, kube, settings.stale_after)
         metrics = Metrics(live, placer, pools, sync, problems.findings, registry)
@@ -100,6 +102,7 @@ class Daemon:
             self.webhook_certificate,
             NodeScoreWriter(live, cluster, pools, sync, watches, leadership, kube, namespace, registry),
             self.eviction,
+            self.capacity,
             decisions,
             events,
             NodeApi(cluster, pools, meter, leadership, lambda: self.eviction.report),
@@ -117,7 +120,7 @@ class Daemon:
         placer.on_refusal += [extender.count_refusal, waker.park, decisions.note_refusal]
         cluster.on_binding.append(observing.note_binding)
         cluster.on_outcome += [extender.count_outcome, decisions.log.note_outcome, events.note_outcome]
-        for collector in (metrics, observing, watches, watcher.collector):
+        for collector in (metrics, observing, self.capacity, watches, watcher.collector):
             registry.register(collector)
 
     def _findings(self) -> list[Finding]:

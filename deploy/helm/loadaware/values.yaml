@@ -27,6 +27,8 @@ config: {}
 
 # "off", dry-run or enforce.
 eviction: dry-run
+# "off", dry-run or enforce, which has the node autoscaler keep the nodes that the load needs, in pools with maxNodes.
+capacity: dry-run
 # NodeScores by name. They hold the thresholds for eviction, and with a nodeSelector they are node pools.
 # With none, the daemon creates `default`, under which a node is hot above 80% of CPU or 85% of memory.
 nodeScores: {}

@@ -13,6 +13,7 @@ from loadaware.config.loader import Config
 from loadaware.config.profiles import binds
 from loadaware.core.nodescore.objects import API_VERSION
 from loadaware.core.scoring.placer import Placer
+from loadaware.daemon.capacity.placeholders import SERVICE_ACCOUNT
 from loadaware.daemon.listeners import plan_listeners
 
 _REVIEWS: Final = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
@@ -108,6 +109,9 @@ def _core_needs(config: Config, namespace: str) -> Iterator[Need]:
         yield Need("the webhook", verbs, "", "secrets", namespace, webhook.secret)
     if settings.telemetry.decision_events_per_minute and serves_extender(config) and not settings.extender.shadow:
         yield Need("Events on placed pods", "create", "", "events")
+    if writes_node_scores(config) and settings.capacity.mode == "enforce":
+        yield Need("the floor", "list create patch delete", "apps", "deployments", namespace)
+        yield Need("the floor", "get", "", "serviceaccounts", namespace, SERVICE_ACCOUNT)
     if mode != "off":
         yield Need("eviction", _FOLLOW, "policy", "poddisruptionbudgets")
         yield Need("eviction", _FOLLOW, "", "configmaps", namespace, eviction.ledger_name)

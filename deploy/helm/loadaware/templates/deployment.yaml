@@ -89,6 +89,7 @@ spec:
             {{- else }}
             - {name: LOADAWARE_NAMESPACE, value: {{ quote .Release.Namespace }}}
             - {name: LOADAWARE_EVICTION, value: {{ include "loadaware.eviction" . | quote }}}
+            - {name: LOADAWARE_CAPACITY, value: {{ include "loadaware.capacity" . | quote }}}
             - {name: LOADAWARE_LEADER_ELECT, value: "true"}
             - {name: LOADAWARE_LEADER_LEASE_NAME, value: {{ quote $name }}}
             - {name: LOADAWARE_ADVERTISE_ADDRESS, value: "$(POD_IP):2020"}
