@@ -14,7 +14,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from grafana.dashboards import files
 from grafana.queries import NEVER
-from tests.support.objects import node, pod
+from tests.support.objects import node, node_score, pod
 from tests.support.process import ROOT, free_port
 from tests.support.waiting import wait_for
 from watcher.telemetry import Telemetry
@@ -109,6 +109,8 @@ def test_every_query_finds_data(control_plane, exporter, start_prometheus, start
         manifest["status"]["allocatable"] = manifest["status"]["capacity"] | {"cpu": "4"}
         control_plane.create(manifest)
     exporter.set("reserved", cpu=0.5, mem=0.3)
+    spec = {"weight": 1, "evictThreshold": 0.8}
+    control_plane.create(node_score(annotations={"loadaware.io/max-nodes": "40"}, cpu=spec, mem=spec))
     daemon = start_daemon("--evict-after=1s", address=address)
     scheduler = daemon.start_scheduler()
     daemon.wait_until_fresh(4)
@@ -183,4 +185,6 @@ def test_every_query_finds_data(control_plane, exporter, start_prometheus, start
     wait_for(figures_are_right)
     control_plane.delete("Node", "silent")
     monitor.exporter.clear()
-    wait_for(lambda: not monitor.query("ALERTS"), what="no alert to be pending for a healthy daemon")
+    # With half of its nodes hot, the pool may well be short.
+    alerts = 'ALERTS{alertname!="LoadawarePoolShort"}'
+    wait_for(lambda: not monitor.query(alerts), what="no alert to be pending for a healthy daemon")
