@@ -13,7 +13,7 @@ import numpy as np
 
 from loadaware.core.cluster.records import Owner
 from loadaware.core.cluster.usage import Usage
-from loadaware.daemon.evicting.passes import NODES_PER_PASS
+from loadaware.eviction.evictor import NODES_PER_PASS
 from loadaware.eviction.victims import EvictionPlan
 from tests.support import objects
 from tests.support.eviction import SIZE, HotWorld

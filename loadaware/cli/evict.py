@@ -90,16 +90,16 @@ def _print(report: Report, limit: int | None) -> None:
             [">AGO", "EVICTED", "FROM", "PLANNED", "LANDED ON", "STATE", ">EXPECTED", ">SAVED"],
             (
                 [
-                    duration(max(report.time - each.time, 0)),
-                    each.pod,
-                    each.node,
-                    each.destination,
-                    each.landed_on,
-                    "cooled anyway" if each.cooled_anyway else each.state,
-                    _minutes(each.expected),
-                    _minutes(each.saved),
+                    duration(max(report.time - eviction.time, 0)),
+                    eviction.pod,
+                    eviction.node,
+                    eviction.destination,
+                    eviction.landed_on,
+                    "cooled anyway" if eviction.cooled_anyway else eviction.state,
+                    _minutes(eviction.expected),
+                    _minutes(eviction.saved),
                 ]
-                for each in report.recent[:limit]
+                for eviction in report.recent[:limit]
             ),
         )
     if payoff := report.payoff:
@@ -112,7 +112,10 @@ def _print(report: Report, limit: int | None) -> None:
         say()
         print_table(
             ["BACKED OFF", ">FOR", "REASON"],
-            ([each.workload, duration(each.until - report.time), each.reason] for each in report.backoffs[:limit]),
+            (
+                [backoff.workload, duration(backoff.until - report.time), backoff.reason]
+                for backoff in report.backoffs[:limit]
+            ),
         )
 
 
@@ -127,20 +130,22 @@ def _print_node(node: NodePlan, limit: int | None) -> None:
     )
     say()
     say(styled(node.name, "bold"), f" (pool {node.pool}; {levels}): {node.summary}")
+    for pod, growth in node.leaks.items():
+        say(styled("Leak: ", "bold red"), f"{pod}: {growth}")
     shown = node.pods[:limit]
     if shown:
         print_table(
             ["POD", ">CPU", ">MEM", "ACTION", "TO", "REASON"],
             (
                 [
-                    each.pod,
-                    percent(each.cpu),
-                    percent(each.mem),
-                    styled(each.action, "red" if each.action == "evict" else ""),
-                    each.destination,
-                    f"{each.reason}: {each.detail}" if each.detail else each.reason,
+                    row.pod,
+                    percent(row.cpu),
+                    percent(row.mem),
+                    styled(row.action, "red" if row.action == "evict" else ""),
+                    row.destination,
+                    f"{row.reason}: {row.detail}" if row.detail else row.reason,
                 ]
-                for each in shown
+                for row in shown
             ),
         )
     if len(shown) < len(node.pods):

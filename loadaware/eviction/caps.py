@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from loadaware.core.cluster.records import Pod
 from loadaware.core.cluster.state import Cluster
 from loadaware.eviction.disruption_budgets import Budgets
-from loadaware.eviction.ledger import Ledger
+from loadaware.eviction.ledger import Ledger, node_key
 from loadaware.eviction.protection import Blocker, opted_in
 from loadaware.eviction.settings import HOUR, EvictionSettings
 
@@ -19,22 +19,24 @@ class Allowance:
     ) -> None:
         self._cluster = cluster
         self._settings = settings
-        self._backoffs = {name: each for name, each in ledger.backoffs.items() if each.until > now}
+        self._backoffs = {key: backoff for key, backoff in ledger.backoffs.items() if backoff.until > now}
         self._budgets = budgets
         self._now = now
-        self._evicted = {each.uid for each in ledger.evictions}
-        under_way = [each for each in ledger.evictions if each.awaited or not each.settled]
-        self._by_node = Counter(each.node for each in under_way)
-        self._by_workload = Counter(each.workload for each in under_way)
-        self._by_namespace = Counter(each.namespace for each in under_way)
-        self._this_hour = Counter(each.node for each in ledger.evictions if now - each.at < HOUR)
+        self._evicted = {eviction.uid for eviction in ledger.evictions}
+        disrupting = [eviction for eviction in ledger.evictions if eviction.disrupts]
+        self._by_workload = Counter(eviction.workload for eviction in disrupting)
+        self._by_namespace = Counter(eviction.namespace for eviction in disrupting)
+        # A node also waits for its metrics to show the relief. A saturated one's would not show it.
+        cooling = [eviction for eviction in ledger.evictions if not (eviction.settled or eviction.starved)]
+        self._by_node = Counter({eviction.uid: eviction.node for eviction in (*disrupting, *cooling)}.values())
+        self._this_hour = Counter(eviction.node for eviction in ledger.evictions if now - eviction.at < HOUR)
         self._replicas: dict[str, tuple[int, int]] = {}
 
     def why_pod_must_stay(self, pod: Pod) -> Blocker | None:
         if pod.uid in self._evicted:
             return Blocker("being evicted")
-        if backoff := self._backoffs.get(pod.workload):
-            return Blocker("backed off", f"for {backoff.until - self._now:.0f}s more: {backoff.reason}")
+        if backed_off := self._backed_off(pod.workload):
+            return backed_off
         if self._live(pod) < self._fewest_replicas(pod):
             detail = f"its owner has {self._live(pod)} live; minReplicas is {self._settings.min_replicas}"
             return Blocker("single replica", detail)
@@ -47,8 +49,8 @@ class Allowance:
 
     def why_pod_must_wait(self, pod: Pod, planned: Sequence[Pod]) -> Blocker | None:
         caps = self._settings.caps
-        neighbours = [each for each in planned if each.namespace == pod.namespace]
-        replicas = sum(each.workload == pod.workload for each in neighbours)
+        neighbours = [victim for victim in planned if victim.namespace == pod.namespace]
+        replicas = sum(victim.workload == pod.workload for victim in neighbours)
         live = self._live(pod)
         cap = caps.per_workload if caps.per_workload is not None else 1 if live < 4 else max(2, live // 10)
         if self._by_workload[pod.workload] + replicas >= cap:
@@ -64,7 +66,7 @@ class Allowance:
 
     def why_node_must_wait(self, node: str, planned: Sequence[Pod]) -> Blocker | None:
         caps = self._settings.caps
-        here = sum(each.node_name == node for each in planned)
+        here = sum(victim.node_name == node for victim in planned)
         if self._by_node[node] + here >= caps.per_node:
             return Blocker("node cap", f"{caps.per_node} at once")
         if self._this_hour[node] + here >= caps.per_node_per_hour:
@@ -72,6 +74,14 @@ class Allowance:
         if self._this_hour.total() + len(planned) >= caps.per_hour:
             return Blocker("hourly cap", f"{caps.per_hour} an hour")
         return None
+
+    def why_node_is_left_alone(self, node: str, resource: str) -> Blocker | None:
+        return self._backed_off(node_key(node, resource))
+
+    def _backed_off(self, key: str) -> Blocker | None:
+        if (backoff := self._backoffs.get(key)) is None:
+            return None
+        return Blocker("backed off", f"for {backoff.until - self._now:.0f}s more: {backoff.reason}")
 
     def _fewest_replicas(self, pod: Pod) -> int:
         return 1 if opted_in(pod) else self._settings.min_replicas
@@ -81,9 +91,9 @@ class Allowance:
         key = pod.sibling_key
         if key not in self._replicas:
             running = [
-                each.ready
-                for each in self._cluster.siblings.get(key, {}).values()
-                if each.phase == "Running" and not each.terminating and each.uid not in self._evicted
+                sibling.ready
+                for sibling in self._cluster.siblings.get(key, {}).values()
+                if sibling.phase == "Running" and not sibling.terminating and sibling.uid not in self._evicted
             ]
             self._replicas[key] = (len(running), sum(running))
         return self._replicas[key][pod.ready]

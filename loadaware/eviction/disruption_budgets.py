@@ -39,7 +39,7 @@ class Budgets(Store[BudgetObject]):
         self._by_namespace: dict[str, dict[str, Budget]] = {}
 
     def covering(self, pod: Pod) -> list[Budget]:
-        return [each for each in self._by_namespace.get(pod.namespace, {}).values() if each.covers(pod)]
+        return [budget for budget in self._by_namespace.get(pod.namespace, {}).values() if budget.covers(pod)]
 
     def known(self) -> Iterable[str]:
         return [f"{namespace}/{name}" for namespace, budgets in self._by_namespace.items() for name in budgets]

@@ -4,15 +4,21 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Final, Literal
 
+from loadaware.core.cluster.hot import above
+from loadaware.core.cluster.leaving import is_leaving
 from loadaware.core.cluster.load import RESOURCES
+from loadaware.core.cluster.records import Pod
+from loadaware.core.cluster.view import Nodes
 from loadaware.core.history.model import History
 from loadaware.eviction.hot_nodes import Heat, nodes_named
-from loadaware.eviction.ledger import LONGEST_BACKOFF, Eviction, Ledger
+from loadaware.eviction.ledger import LONGEST_BACKOFF, Eviction, Ledger, node_key
 from loadaware.eviction.payoff import PayoffReview
 from loadaware.eviction.settings import HOUR, EvictionSettings
 
 # The API server gives up on a request after a minute, so an eviction that has not shown by now never will.
-DOUBT_SECONDS: Final = 120.0
+_DOUBT_SECONDS: Final = 120.0
+# A move was futile if its node is still hot, and fell by less than this share of what the victim used.
+_LEAST_EFFECT: Final = 0.5
 
 EvictionOutcome = Literal["cooled", "cooled-anyway", "still-hot", "bounced", "unreplaced", "abandoned"]
 _VERDICTS: Final = {
@@ -45,22 +51,26 @@ class FollowUp:
 
     def run(self) -> list[Notice]:
         ledger, notices, kept = self.ledger, [], []
-        for each in ledger.evictions:
-            self._follow_victim(each)
-            if each.state == "requested" and self.now - each.at > DOUBT_SECONDS:
-                notices.append(Notice("abandoned", each, f"the eviction of {each.pod} did not take place"))
+        for eviction in ledger.evictions:
+            self._follow_victim(eviction)
+            patience = self.settings.replacement_timeout if eviction.handed_over else _DOUBT_SECONDS
+            if eviction.state == "requested" and self.now - eviction.at > patience:
+                message = f"the eviction of {eviction.pod} did not take place"
+                notices.append((self._strike if eviction.handed_over else Notice)("abandoned", eviction, message))
                 continue
-            notices += [*self._follow_replacement(each), *self._follow_node(each)]
-            each.avoided = each.awaited or self.now - each.at < self.settings.avoid_for
-            if self.now - (each.gone_at or each.at) < (HOUR if each.gone_at else LONGEST_BACKOFF):
-                kept.append(each)
+            notices += [*self._follow_replacement(eviction), *self._follow_node(eviction)]
+            recent = eviction.awaited or self.now - eviction.at < self.settings.avoid_for
+            # Once a leak has gone, its node has as much room as any.
+            eviction.avoided = recent and eviction.fresh_memory is None
+            if self.now - (eviction.gone_at or eviction.at) < (HOUR if eviction.gone_at else LONGEST_BACKOFF):
+                kept.append(eviction)
         self._payoff.run()
         ledger.evictions = kept
         # Strikes are remembered for a day after their pause, so that the next one is longer.
         ledger.backoffs = {
-            workload: each
-            for workload, each in ledger.backoffs.items()
-            if self.now < each.until + (LONGEST_BACKOFF if each.strikes else 0)
+            key: backoff
+            for key, backoff in ledger.backoffs.items()
+            if self.now < backoff.until + (LONGEST_BACKOFF if backoff.strikes else 0)
         }
         return notices
 
@@ -77,18 +87,30 @@ class FollowUp:
             eviction.landed_on = pod.node_name
             if pod.phase == "Running" and pod.ready and not eviction.replaced_at:
                 eviction.replaced_at = self.now
-            recent = self.now - (eviction.replaced_at or self.now) < self.settings.bounce_window
-            if not eviction.bounced and (pod.node_name == eviction.node or (recent and pod.node_name in self.heat.hot)):
-                eviction.bounced = True
-                how = "came back to" if pod.node_name == eviction.node else "is on the hot node"
-                yield self._strike("bounced", eviction, f"the replacement of {eviction.pod} {how} {pod.node_name}")
+        if not eviction.bounced and (how := self._bounce(eviction, pod)):
+            eviction.bounced = True
+            yield self._strike("bounced", eviction, f"the replacement of {eviction.pod} {how} {eviction.landed_on}")
         if eviction.awaited and self.now - eviction.at > self.settings.replacement_timeout:
             eviction.overdue = True
             # With no such pod, the workload was most likely scaled down.
             unplaced = (self.cluster.pods[uid] for uid in self.cluster.pods.keys() - self.cluster.row_of.keys())
-            eviction.waiting = next((each.uid for each in unplaced if each.workload == eviction.workload), "")
+            eviction.waiting = next((pod.uid for pod in unplaced if pod.workload == eviction.workload), "")
             timeout = self.settings.replacement_timeout
             yield self._strike("unreplaced", eviction, f"no replacement of {eviction.pod} was ready in {timeout:g}s")
+
+    def _bounce(self, eviction: Eviction, replacement: Pod | None) -> str:
+        """How the move was undone, if it was."""
+        landed_on = eviction.landed_on
+        if not landed_on or eviction.fresh_memory is not None:
+            return ""
+        if replacement is None:
+            # An autoscaler that packs the pods back would otherwise take turns with us at restarting them.
+            node = self.cluster.nodes.get(landed_on)
+            return "was drained from" if node is None or is_leaving(node) else ""
+        if landed_on == eviction.node:
+            return "came back to"
+        recent = self.now - (eviction.replaced_at or self.now) < self.settings.bounce_window
+        return "is on the hot node" if recent and landed_on in self.heat.hot else ""
 
     def _follow_node(self, eviction: Eviction) -> Iterator[Notice]:
         cluster = self.cluster
@@ -105,8 +127,23 @@ class FollowUp:
         eviction.cooled_anyway = eviction.state == "cooled" and self._payoff.was_needless(eviction)
         kind: EvictionOutcome = "cooled-anyway" if eviction.cooled_anyway else eviction.state
         levels = ", ".join(f"{resource} {node.utilization(resource).item():.0%}" for resource in RESOURCES)
-        yield Notice(kind, eviction, f"{eviction.node} {_VERDICTS[kind]} the eviction of {eviction.pod}: {levels}")
+        message = f"{eviction.node} {_VERDICTS[kind]} the eviction of {eviction.pod}: {levels}"
+        key = node_key(eviction.node, eviction.resource)
+        resting = key in self.ledger.backoffs and self.ledger.backoffs[key].until > self.now
+        if _was_futile(eviction, node) and not resting:
+            self.ledger.strike(key, message, self.now, self.settings.backoff)
+            message += f", so its {eviction.resource} is left alone for a while"
+        yield Notice(kind, eviction, message)
 
     def _strike(self, kind: EvictionOutcome, eviction: Eviction, message: str) -> Notice:
         self.ledger.strike(eviction.workload, message, self.now, self.settings.backoff)
         return Notice(kind, eviction, f"{message}, so {eviction.workload} is backed off")
+
+
+def _was_futile(eviction: Eviction, node: Nodes) -> bool:
+    """Whether what stayed took up the room. A starved node is meant to: its pods get what they were waiting for."""
+    if eviction.resource not in RESOURCES or eviction.starved:
+        return False
+    resource, use = eviction.resource, node.utilization(eviction.resource)
+    fall = (eviction.use[RESOURCES.index(resource)] - use) * node.allocatable(resource)
+    return bool(above(use, node.threshold(resource)) & (fall < _LEAST_EFFECT * eviction.usage.of(resource)))

@@ -85,7 +85,7 @@ class Appraisal:
         view = nodes_named(cluster, destination)
         # Pods' use is not measured on cool nodes.
         pods = cluster.pods_on.get(view.rows.item(), {}).values()
-        courses = [_pod_course(history, each, history.estimate(each).cpu) for each in pods]
+        courses = [_pod_course(history, resident, history.estimate(resident).cpu) for resident in pods]
         there = _node_course(view, view.used(CPU).item(), courses)
         self._added += _DESTINATION_FACTOR * (there.changed(course, 1).hot_seconds - there.hot_seconds)
         self._after = self._after.changed(course, -1)

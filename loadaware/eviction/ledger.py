@@ -51,6 +51,14 @@ class Eviction(msgspec.Struct, rename="camel", omit_defaults=True, kw_only=True)
     saved: float = 0.0
     checks: Annotated[int, msgspec.Meta(ge=0)] = 0
     cooled_anyway: bool = False
+    # What the source needed relief for. Empty in a ledger of an earlier release.
+    resource: str = ""
+    # Whether the source's pods were starved of CPU. `cpu` and `use` are then what was wanted, and not what was shown.
+    starved: bool = False
+    # If the pod leaked: the bytes that it needs after its restart.
+    fresh_memory: _Amount | None = None
+    # Whether an admission webhook took the eviction over, as KubeVirt's does to migrate a virtual machine.
+    handed_over: bool = False
 
     @property
     def namespace(self) -> str:
@@ -59,6 +67,16 @@ class Eviction(msgspec.Struct, rename="camel", omit_defaults=True, kw_only=True)
     @property
     def usage(self) -> Usage:
         return Usage(self.cpu, self.memory)
+
+    @property
+    def arriving(self) -> Usage:
+        """What the replacement will use."""
+        return Usage(self.cpu, self.fresh_memory or self.memory)
+
+    @property
+    def disrupts(self) -> bool:
+        """Whether the victim is still to go, or its replacement to start."""
+        return self.awaited or not self.gone_at
 
     @property
     def settled(self) -> bool:
@@ -87,7 +105,7 @@ class Ledger(msgspec.Struct):
     # Counts writes, so that a watch that lags behind our own write is not believed.
     serial: int = 0
     evictions: list[Eviction] = []
-    # By workload.
+    # By workload, or by `node_key`.
     backoffs: dict[str, Backoff] = {}
     # Of the latest evictions that were followed for a whole hour.
     payoffs: list[Payoff] = []
@@ -114,6 +132,11 @@ class Ledger(msgspec.Struct):
         self.backoffs[workload] = backoff
         if len(self.backoffs) > _MOST_BACKOFFS:
             del self.backoffs[min(self.backoffs, key=lambda name: self.backoffs[name].until)]
+
+
+def node_key(node: str, resource: str) -> str:
+    """For a node's back-off. No workload is named so, since a namespace has no capitals."""
+    return f"Node/{node}/{resource}"
 
 
 class _Versioned(msgspec.Struct):

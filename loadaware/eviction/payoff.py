@@ -34,10 +34,10 @@ class PayoffReview:
     now: float
 
     def run(self) -> None:
-        for each in self.ledger.evictions:
-            due = each.checks < _CHECKS and self.now - each.gone_at >= (each.checks + 0.5) * _PERIOD
-            if each.cost and each.gone_at and each.settled and due:
-                self._check(each)
+        for eviction in self.ledger.evictions:
+            due = eviction.checks < _CHECKS and self.now - eviction.gone_at >= (eviction.checks + 0.5) * _PERIOD
+            if eviction.cost and eviction.gone_at and eviction.settled and due:
+                self._check(eviction)
 
     def was_needless(self, eviction: Eviction) -> bool:
         """Whether a node that is cool now would be so with its victims too."""
@@ -45,7 +45,7 @@ class PayoffReview:
 
     def _relief(self, eviction: Eviction) -> float | None:
         """The victims of one node share the credit."""
-        victims = [each for each in self.ledger.evictions if each.node == eviction.node and each.gone_at]
+        victims = [other for other in self.ledger.evictions if other.node == eviction.node and other.gone_at]
         relief = self._difference(eviction.node, sum(map(self._millicores, victims)))
         return relief and relief / len(victims)
 

@@ -14,6 +14,8 @@ from loadaware.core.scoring.placer import Placer
 from loadaware.eviction.settings import EvictionSettings
 
 HOT_TAINT: Final = wire.Taint("loadaware.io/hot", "true", "PreferNoSchedule")
+# Ours, as a label or an annotation: "false" keeps the pod.
+EVICT: Final = "loadaware.io/evict"
 OPT_IN: Final = "descheduler.alpha.kubernetes.io/evict"
 OPT_OUT: Final = "descheduler.alpha.kubernetes.io/prefer-no-eviction"
 DO_NOT_DISRUPT: Final = "karpenter.sh/do-not-disrupt"
@@ -85,8 +87,8 @@ class Protection:
 
     def _by_selection(self, pod: Pod) -> Iterator[Blocker]:
         settings = self._settings
-        included = not settings.namespaces or any(fnmatchcase(pod.namespace, each) for each in settings.namespaces)
-        if not included or any(fnmatchcase(pod.namespace, each) for each in settings.excluded_namespaces):
+        included = not settings.namespaces or any(fnmatchcase(pod.namespace, glob) for glob in settings.namespaces)
+        if not included or any(fnmatchcase(pod.namespace, glob) for glob in settings.excluded_namespaces):
             yield Blocker("namespace not selected")
         if settings.namespace_selector:
             labels = self._related.namespace_labels(pod.namespace)
@@ -100,6 +102,8 @@ class Protection:
     def _by_marks(self, pod: Pod) -> Iterator[Blocker]:
         """A mark to stay beats any mark to go."""
         annotations, node = pod.annotations, self._nodes.get(pod.node_name)
+        if any(marks.get(EVICT, "true") != "true" for marks in (pod.labels, annotations)):
+            yield Blocker("opted out", EVICT)
         if OPT_OUT in annotations:
             yield Blocker("opted out", OPT_OUT)
         for key in (DO_NOT_DISRUPT, _DO_NOT_EVICT):
@@ -123,7 +127,7 @@ class Protection:
             yield Blocker("too young", f"started {max(age, 0):.0f}s ago; minPodAge is {settings.min_pod_age:g}s")
         if not self._steers(pod):
             if not settings.taint:
-                yield Blocker("not steered", f"we do not advise {pod.scheduler_name}, so its replacement may come back")
+                yield Blocker("not steered", "its replacement's scheduler does not ask us, so it may come back")
             elif tolerates(pod.constraints.tolerations, HOT_TAINT):
                 yield Blocker("not steered", f"it tolerates {HOT_TAINT.key}, so its replacement may come back")
 

@@ -84,12 +84,12 @@ class Replacements(Plugin[Settings]):
         evictions = self._by_workload.get(pod.workload)
         if not evictions:
             return
-        sources = self._cluster.rows.find([each.node for each in evictions if each.avoided])
+        sources = self._cluster.rows.find([eviction.node for eviction in evictions if eviction.avoided])
         at_source = np.isin(nodes.rows, sources[sources > 0])
         worst = np.full(len(nodes), _SOURCE_SEVERITY)
         yield Rejection(at_source, "a pod of this workload was just evicted from it", worst)
-        if eviction := self._replaced_by(pod):
-            yield from unsuitable_nodes(nodes, eviction.usage, eviction.ceilings)
+        if replaced := self._replaced_by(pod):
+            yield from unsuitable_nodes(nodes, replaced.arriving, replaced.ceilings)
 
     def placed(self, pod: Pod, row: int) -> None:
         if pod.workload in self._by_workload and (eviction := self._replaced_by(pod)):
@@ -106,19 +106,19 @@ class Replacements(Plugin[Settings]):
         """Take in the ledger as it is now. `offset` is its clock less ours."""
         cluster, evictions = self._cluster, list(evictions)
         self._by_workload = {}
-        for each in evictions:
-            if each.avoided or each.awaited:
-                self._by_workload.setdefault(each.workload, []).append(each)
+        for eviction in evictions:
+            if eviction.avoided or eviction.awaited:
+                self._by_workload.setdefault(eviction.workload, []).append(eviction)
         before, wanted = dict(self._held), set()
-        for each in evictions:
-            if each.awaited and each.replacement not in cluster.row_of:
-                self._find_replacement(each)
-            if (row := cluster.row_of.get(each.replacement)) and not each.overdue:
-                wanted.add(self._hold_surplus(each, cluster.pods_on[row][each.replacement], row, offset))
-            if each.state != "requested" and (row := cluster.rows.index.get(each.node)):
-                relief = Estimate(-each.cpu, -each.memory, "eviction")
-                since = each.gone_at - offset if each.gone_at else math.inf
-                wanted.add(self._hold(relief_key(each.uid), row, relief, since))
+        for eviction in evictions:
+            if eviction.awaited and eviction.replacement not in cluster.row_of:
+                self._find_replacement(eviction)
+            if (row := cluster.row_of.get(eviction.replacement)) and not eviction.overdue:
+                wanted.add(self._hold_surplus(eviction, cluster.pods_on[row][eviction.replacement], row, offset))
+            if eviction.state != "requested" and (row := cluster.rows.index.get(eviction.node)):
+                relief = Estimate(-eviction.cpu, -eviction.memory, "eviction")
+                since = eviction.gone_at - offset if eviction.gone_at else math.inf
+                wanted.add(self._hold(relief_key(eviction.uid), row, relief, since))
         for key in self._held.keys() - wanted:
             self._release(key)
         # A new hold counts in full, which is too much for one that is rebuilt after a restart.
@@ -127,21 +127,25 @@ class Replacements(Plugin[Settings]):
 
     def _replaced_by(self, pod: Pod) -> Eviction | None:
         evictions = self._by_workload.get(pod.workload, ())
-        if claimed := next((each for each in evictions if each.replacement == pod.uid), None):
+        if claimed := next((eviction for eviction in evictions if eviction.replacement == pod.uid), None):
             return claimed if claimed.awaited else None
-        vacant = (each for each in evictions if each.awaited and not each.replacement)
-        return next((each for each in vacant if pod.created_at > each.newest_sibling and not pod.terminating), None)
+        vacant = (eviction for eviction in evictions if eviction.awaited and not eviction.replacement)
+        return next(
+            (eviction for eviction in vacant if pod.created_at > eviction.newest_sibling and not pod.terminating), None
+        )
 
     def _find_replacement(self, eviction: Eviction) -> None:
         """For one that was placed before this replica knew of the eviction."""
-        taken = {each.replacement for each in self._by_workload[eviction.workload]}
+        taken = {other.replacement for other in self._by_workload[eviction.workload]}
         siblings = self._cluster.siblings.get(eviction.owner, {}).values()
         newer = (pod for pod in siblings if pod.created_at > eviction.newest_sibling and not pod.terminating)
         eviction.replacement = next((pod.uid for pod in newer if pod.uid not in taken), "")
 
     def _hold_surplus(self, eviction: Eviction, pod: Pod, row: int, offset: float = 0.0) -> str:
         since = eviction.replaced_at - offset if eviction.replaced_at else math.inf
-        return self._hold(f"replacement/{pod.uid}", row, surplus(eviction.usage, self._cluster.estimator(pod)), since)
+        return self._hold(
+            f"replacement/{pod.uid}", row, surplus(eviction.arriving, self._cluster.estimator(pod)), since
+        )
 
     def _hold(self, key: str, row: int, estimate: Estimate, since: float) -> str:
         if self._held.get(key) != (row, since):

@@ -32,6 +32,10 @@ class NodePlan(msgspec.Struct):
     relieved: bool
     summary: str
     pods: list[PodRow]
+    # Whether it is left alone because no move is worth a restart.
+    spared: bool = False
+    # By pod: how its memory has grown.
+    leaks: dict[str, str] = {}
 
 
 class EvictionRow(msgspec.Struct, rename="camel"):
@@ -82,8 +86,8 @@ class Report(msgspec.Struct):
             return "Eviction is off."
         if not self.time:
             return "Eviction has made no plan yet."
-        if row := next((each for each in self.nodes if each.name == node), None):
-            moves = "".join(f"; {each.pod} to {each.destination}" for each in row.pods if each.destination)
+        if row := next((plan for plan in self.nodes if plan.name == node), None):
+            moves = "".join(f"; {pod.pod} to {pod.destination}" for pod in row.pods if pod.destination)
             dry_run = " This is a dry run, so nothing is evicted." if moves and self.mode == "dry-run" else ""
             return f"{row.summary[0].upper()}{row.summary[1:]}{moves}.{dry_run}"
         if node in self.queued:
@@ -96,23 +100,27 @@ class Report(msgspec.Struct):
 def recent_rows(ledger: Ledger) -> list[EvictionRow]:
     return [
         EvictionRow(
-            each.at,
-            each.pod,
-            each.workload,
-            each.node,
-            each.destination,
-            each.landed_on or None,
-            each.state,
-            each.cooled_anyway,
-            each.expected,
-            each.saved if each.checks else None,
+            eviction.at,
+            eviction.pod,
+            eviction.workload,
+            eviction.node,
+            eviction.destination,
+            eviction.landed_on or None,
+            eviction.state,
+            eviction.cooled_anyway,
+            eviction.expected,
+            eviction.saved if eviction.checks else None,
         )
-        for each in reversed(ledger.evictions)
+        for eviction in reversed(ledger.evictions)
     ]
 
 
 def backoff_rows(ledger: Ledger, now: float) -> list[BackoffRow]:
-    return [BackoffRow(name, each.until, each.reason) for name, each in ledger.backoffs.items() if each.until > now]
+    return [
+        BackoffRow(name, backoff.until, backoff.reason)
+        for name, backoff in ledger.backoffs.items()
+        if backoff.until > now
+    ]
 
 
 def payoff_row(ledger: Ledger) -> PayoffRow | None:

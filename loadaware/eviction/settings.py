@@ -16,9 +16,9 @@ HOUR: Final = 3600.0
 
 
 class Caps(Settings):
-    """An eviction is under way until its node's metrics show it and its replacement runs."""
+    """An eviction is under way until its victim has gone and its replacement is ready."""
 
-    per_node: Cap = Field(default=2, description="Under way at once")
+    per_node: Cap = Field(default=2, description="Under way at once, or, unless the node is saturated, in a cooldown")
     per_workload: Cap | None = Field(
         default=None, description="Under way at once. Default: 1; from 4 replicas, 2 or a tenth if that is more"
     )
@@ -48,7 +48,9 @@ class EvictionSettings(Settings):
     restart_cost: Duration = Field(default=900, description="The hot time that moving a pod for CPU has to save")
     pause_unless_paying: bool = Field(default=True, description="Pause evictions for CPU if they save too little")
     headroom: float = Field(default=0.05, ge=0, le=0.4, description="How far under its threshold a destination stays")
-    max_hot_share: float = Field(default=0.5, gt=0, le=1, description="Stop when more of a pool than this is hot")
+    max_hot_share: float = Field(
+        default=0.5, gt=0, le=1, description="Stop when more of a pool than this is hot, and none is new or idle"
+    )
     cooldown: Duration = Field(
         default=300, le=1800, description="The least time for which a node's relief is counted in full"
     )

@@ -1,13 +1,12 @@
 """Chooses the least disruptive evictions that bring each hot node under its thresholds. No I/O, and no side effects."""
 
 import math
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import groupby
-from typing import Final, NamedTuple
+from typing import Final
 
-from loadaware.core.cluster.hot import HYSTERESIS
+from loadaware.core.cluster.hot import HYSTERESIS, SATURATED
 from loadaware.core.cluster.load import RESOURCES
 from loadaware.core.cluster.records import Pod
 from loadaware.core.cluster.state import Cluster
@@ -15,18 +14,17 @@ from loadaware.core.cluster.usage import Usage, UsageOf
 from loadaware.core.history.model import History
 from loadaware.eviction.caps import Allowance
 from loadaware.eviction.destinations import Destinations, Move
-from loadaware.eviction.gain import NOT_WORTH_IT, Appraisal, mostly_known, restart_cost
+from loadaware.eviction.gain import Appraisal, mostly_known, restart_cost
 from loadaware.eviction.hot_nodes import HotNode, Stop, nodes_named
+from loadaware.eviction.leaks import Growth, MemoryWatch
 from loadaware.eviction.protection import Blocker, Protection
-from loadaware.eviction.report import NodePlan, PodRow, as_in_node_score
-from loadaware.eviction.settings import EvictionSettings
+from loadaware.eviction.report import NodePlan
+from loadaware.eviction.settings import HOUR, EvictionSettings
+from loadaware.eviction.source import Candidate, Departing, Source
 from watcher.snapshot import CPU, MEMORY
 
-_ROUNDING: Final = 1e-6
 # Gains that differ by fewer seconds than this count as equal.
 _SAME_GAIN: Final = 300
-_QOS: Final = ("BestEffort", "Burstable", "Guaranteed")
-_DELETION_COST: Final = "controller.kubernetes.io/pod-deletion-cost"
 _NAMES: Final = {CPU: "CPU", MEMORY: "memory"}
 
 
@@ -35,62 +33,12 @@ class EvictionPlan:
     stops: list[Stop] = field(default_factory=list)
     nodes: list[NodePlan] = field(default_factory=list)
     moves: list[Move] = field(default_factory=list)
-
-
-class Departing(NamedTuple):
-    """Use that has left a node, or is leaving, and that its newest sample may still hold."""
-
-    amount: float
-    # The node's share before it left; 0 if that is unknown.
-    use_before: float
-
-
-@dataclass(eq=False)
-class _Candidate:
-    """A pod on a hot node, and what has been decided about it so far."""
-
-    pod: Pod
-    usage: Usage
-    shares: dict[str, float]
-    # Lower goes first.
-    tier: tuple[int, int, int]
-    blocker: Blocker | None = None
-    move: Move | None = None
-
-
-@dataclass
-class _Source:
-    hot: HotNode
-    use: dict[str, float]
-    # Without the pods that are leaving or have just left.
-    level: dict[str, float]
-    # Where it should settle. `level` takes those pods off in full even as the metrics come to show that they have gone.
-    promised: dict[str, float]
-    candidates: list[_Candidate] = field(default_factory=list)
-    # In order. Those that also have a `blocker` must wait for a later pass.
-    chosen: list[_Candidate] = field(default_factory=list)
-    # Those that the last attempt did not use. Another attempt may.
-    given_up: set[_Candidate] = field(default_factory=set)
-
-    def give_up(self, kept: int, others: Iterable[_Candidate], blocker: Blocker) -> None:
-        """Keep only so many of the chosen."""
-        self.given_up = {*self.chosen[kept:], *others}
-        for candidate in self.given_up:
-            candidate.move, candidate.blocker = None, blocker
-        del self.chosen[kept:]
-
-    def excess(self, resource: str) -> float:
-        relief = sum(each.shares.get(resource, 0.0) for each in self.chosen)
-        return self.level[resource] - relief - self.hot.thresholds[resource] - _ROUNDING
-
-    @property
-    def going(self) -> list[Move]:
-        return [each.move for each in self.chosen if each.move and not each.blocker]
+    leaks: list[tuple[Pod, Growth]] = field(default_factory=list)
 
 
 @dataclass
 class VictimSelector:
-    """Lives for one plan."""
+    """Lives for one plan. Its generators yield wherever the caller may give other work a turn."""
 
     cluster: Cluster
     history: History
@@ -98,6 +46,7 @@ class VictimSelector:
     protection: Protection
     allowance: Allowance
     destinations: Destinations
+    memory_watch: MemoryWatch
     usage_of: UsageOf
     # For a node and a resource.
     departing: Callable[[str, str], Departing]
@@ -105,205 +54,232 @@ class VictimSelector:
     flagged_for: Mapping[str, float]
     # Why nothing may be evicted for CPU, if so.
     pause: Stop | None
+    now: float
+    plan: EvictionPlan
 
-    def steps(self, hot_nodes: Iterable[HotNode], plan: EvictionPlan, stop: Stop | None) -> Iterator[None]:
-        """Fill in `plan`, hottest node first. It yields wherever the caller may give other work a turn."""
+    def steps(self, hot_nodes: Iterable[HotNode], stop: Stop | None) -> Iterator[None]:
+        """Fill in the plan, hottest node first."""
         sources = []
         for hot in hot_nodes:
             if source := self._source(hot):
+                yield from self._survey(source, stop or hot.stop)
                 sources.append(source)
-            yield
-        for source in sorted(sources, key=lambda each: (-max(map(each.excess, each.hot.thresholds)), each.hot.name)):
-            halt = stop or source.hot.stop
-            yield from self._survey(source, Blocker("stopped", halt.reason) if halt else None)
-            if not halt:
-                # Memory first, since a node that runs out of it kills pods.
-                for resource in (MEMORY, CPU):
-                    if resource in source.hot.thresholds:
-                        yield from self._relieve(source, resource, plan.moves)
-            plan.moves += source.going
-            plan.nodes.append(_node_row(source, halt))
+        sources.sort(key=lambda source: (-max(map(source.excess, source.hot.thresholds)), source.hot.name))
+        for source in sources:
+            halt, thresholds = stop or source.hot.stop, source.hot.thresholds
+            # Memory first, since a node that runs out of it kills pods.
+            if MEMORY in thresholds:
+                yield from self._restart_leaks(source)
+                if not halt:
+                    yield from self._relieve(source, MEMORY)
+            if CPU in thresholds and not halt:
+                urgent = source.hot.overflows and source.starved and source.left(CPU) >= SATURATED
+                yield from self._shed_one(source) if urgent else self._relieve(source, CPU)
+            self.plan.moves += source.going
+            self.plan.leaks += [(leak.pod, leak.growth) for leak in source.leaks]
+            self.plan.nodes.append(source.row(halt))
             yield
 
-    def _source(self, hot: HotNode) -> _Source | None:
+    def _source(self, hot: HotNode) -> Source | None:
         node = nodes_named(self.cluster, hot.name)
-        allocatable = {resource: float(node.allocatable(resource)[0]) for resource in RESOURCES}
-        if not node.fresh()[0] or not all(allocatable.values()):
+        use = {resource: node.utilization(resource).item() for resource in RESOURCES}
+        if any(map(math.isnan, use.values())):
             return None
-        use = {resource: float(node.utilization(resource)[0]) for resource in RESOURCES}
-        level, promised = {}, {}
-        for resource, now in use.items():
-            amount, before = self.departing(hot.name, resource)
-            level[resource] = now - amount / allocatable[resource]
-            promised[resource] = min(now, max(now, before) - amount / allocatable[resource])
-        return _Source(hot, use, level, promised)
+        allocatable = {resource: node.allocatable(resource).item() for resource in RESOURCES}
+        return Source(hot, allocatable, use, {resource: self.departing(hot.name, resource) for resource in RESOURCES})
 
-    def _survey(self, source: _Source, halted: Blocker | None) -> Iterator[None]:
-        cluster, node = self.cluster, self.cluster.nodes.get(source.hot.name)
-        if node is None:
-            return
-        pods = [pod for pod in cluster.pods_on.get(cluster.rows.index[node.name], {}).values() if pod.node_name]
-        for pod in sorted(pods, key=lambda pod: pod.key):
+    def _survey(self, source: Source, halt: Stop | None) -> Iterator[None]:
+        placed = self.cluster.pods_on.get(self.cluster.rows.index[source.hot.name], {}).values()
+        for pod in sorted((pod for pod in placed if pod.node_name), key=lambda pod: pod.key):
             usage = self.usage_of(pod) or Usage(math.nan, math.nan)
-            shares = {each: usage.of(each) / node.allocatable[each] for each in RESOURCES if usage.of(each) >= 0}
-            candidate = _Candidate(pod, usage, shares, (pod.priority, _QOS.index(pod.demand.qos), _deletion_cost(pod)))
-            candidate.blocker = self.protection.reason(pod) or self.allowance.why_pod_must_stay(pod) or halted
-            if not candidate.blocker and not shares.keys() & source.hot.thresholds:
-                candidate.blocker = Blocker("no usage data", "no fresh sample of what it uses")
-            source.candidates.append(candidate)
+            measured = (resource for resource in RESOURCES if usage.of(resource) >= 0)
+            shares = {resource: usage.of(resource) / source.allocatable[resource] for resource in measured}
+            growth = self.memory_watch.growth(pod, usage.memory) if MEMORY in source.hot.thresholds else Growth()
+            blocker = self.protection.reason(pod) or self.allowance.why_pod_must_stay(pod)
+            # A restart needs no spare capacity, and a workload that leaks does so on all its nodes.
+            if halt and not (growth.is_leak and halt.reason == "pool-hot"):
+                blocker = blocker or Blocker("stopped", halt.reason)
+            if not shares.keys() & source.hot.thresholds:
+                blocker = blocker or Blocker("no usage data", "no fresh sample of what it uses")
+            source.candidates.append(Candidate(pod, usage, shares, growth, blocker))
             yield
+        source.add_hidden_demand(self.history)
+        yield
 
-    def _relieve(self, source: _Source, resource: str, earlier: Sequence[Move]) -> Iterator[None]:
+    def _restart_leaks(self, source: Source) -> Iterator[None]:
+        for leak in sorted(source.leaks, key=lambda leak: (leak.importance(MEMORY), -leak.memory_above_request)):
+            if source.excess(MEMORY) > 0 and not leak.blocker:
+                leak.blocker = self.allowance.why_pod_must_wait(leak.pod, self._planned(source))
+                if not leak.blocker:
+                    self._choose(source, leak, MEMORY)
+                yield
+
+    def _shed_one(self, source: Source) -> Iterator[None]:
+        """The pool has grown, and this node is saturated. Any move helps, whether or not the node can be cooled.
+
+        With one pod in a pass, all saturated nodes get some of the new room before any gets more.
+        """
+        able = [pod for pod in self._able(source, CPU) if self._cost(pod.pod, None) <= HOUR]
+        while able and not source.chosen:
+            excess = source.excess(CPU)
+            candidate = _by_size(_least_important(able, CPU, excess, self.settings.caps.per_node_per_hour), excess)
+            able.remove(candidate)
+            candidate.blocker = self.allowance.why_pod_must_wait(candidate.pod, self._planned(source))
+            if not candidate.blocker:
+                self._choose(source, candidate, CPU)
+                yield
+
+    def _relieve(self, source: Source, resource: str) -> Iterator[None]:
         """Choose victims until the excess is covered, or none if it cannot be: part of a cure is only disruption."""
-        name, kept = source.hot.name, len(source.chosen)
-        # Pods that are not enough for one resource may well be for the other.
-        free = [each for each in source.candidates if not each.move and (not each.blocker or each in source.given_up)]
-        able = [each for each in free if each.shares.get(resource, 0) > 0]
-        for each in able:
-            each.blocker = None
-        if resource == CPU and self.pause:
-            source.give_up(kept, able, Blocker("stopped", self.pause.reason))
+        kept, able, later = len(source.chosen), self._able(source, resource), list[Candidate]()
+        if source.excess(resource) > 0 and (blocker := self._why_not(source, resource)):
+            source.give_up(kept, able, blocker)
             return
-        later: list[_Candidate] = []
         appraisal = self._appraisal(source) if resource == CPU and able and source.excess(CPU) > 0 else None
         while (excess := source.excess(resource)) > 0:
-            if sum(each.shares[resource] for each in (*able, *later)) < excess:
+            # Hidden demand is a reason to move more, but never one to move nothing.
+            shown = excess - (source.hidden if resource == CPU else 0)
+            if shown <= 0 and not (able or later):
+                break
+            if sum(candidate.shares[resource] for candidate in (*able, *later)) < shown:
                 detail = f"all that can go would leave {_NAMES[resource]} above the threshold"
                 source.give_up(kept, (*able, *later), Blocker("not enough", detail))
                 return
             slots = max(self.settings.caps.per_node - len(source.chosen), 1)
-            eligible = _least_important(able or later, resource, excess, slots)
-            enough = [each for each in eligible if each.shares[resource] >= excess]
-            best = self._most_gain(enough, appraisal) if appraisal and enough else eligible
-            candidate = _by_size(best, resource, excess)
-            planned = [move.pod for move in (*earlier, *source.going)]
+            candidate = self._best(
+                _least_important(able or later, resource, excess, slots), resource, excess, appraisal
+            )
+            if resource == MEMORY and (suspect := _possible_leak(source, candidate)):
+                source.give_up(kept, (*able, *later), Blocker("possible leak", f"watching {suspect.pod.key} first"))
+                return
             (able or later).remove(candidate)
-            if not candidate.blocker and (deferral := self.allowance.why_pod_must_wait(candidate.pod, planned)):
+            deferral = self.allowance.why_pod_must_wait(candidate.pod, self._planned(source))
+            if deferral and not candidate.blocker:
                 candidate.blocker = deferral
                 later.append(candidate)
                 continue
-            found = self._move(source, candidate, resource, earlier, appraisal)
-            if isinstance(found, Blocker):
-                candidate.blocker = found
-            else:
-                candidate.move = found
-                candidate.blocker = self.allowance.why_node_must_wait(name, planned) or candidate.blocker
-                source.chosen.append(candidate)
+            self._choose(source, candidate, resource, appraisal)
             yield
-        if appraisal and self._weigh(source, kept, [*able, *later], appraisal):
-            yield from self._relieve(source, resource, earlier)
+        if appraisal and source.chosen[kept:] and self._weigh(source, kept, [*able, *later], appraisal):
+            yield from self._relieve(source, resource)
 
-    def _weigh(self, source: _Source, kept: int, others: list[_Candidate], appraisal: Appraisal) -> bool:
+    def _able(self, source: Source, resource: str) -> list[Candidate]:
+        """The pods that may go for this resource. Those that would not do for the other one get a new chance."""
+        able = []
+        for candidate in source.candidates:
+            free = not candidate.move and (not candidate.blocker or candidate in source.given_up)
+            if not free or candidate.shares.get(resource, 0) <= 0:
+                continue
+            if resource == MEMORY and candidate.memory_above_request <= 0:
+                candidate.blocker = Blocker("within its request", "only pods above their request go for memory")
+                source.given_up.add(candidate)
+            else:
+                candidate.blocker = None
+                source.given_up.discard(candidate)
+                able.append(candidate)
+        return able
+
+    def _why_not(self, source: Source, resource: str) -> Blocker | None:
+        if resource == MEMORY and (leak := next((leak for leak in source.leaks if not leak.move), None)):
+            return Blocker("neighbour leaks", f"{leak.pod.key} would fill the room")
+        if resource == CPU and self.pause and not source.hot.overflows:
+            return Blocker("stopped", self.pause.reason)
+        return self.allowance.why_node_is_left_alone(source.hot.name, resource)
+
+    def _best(self, able: list[Candidate], resource: str, excess: float, appraisal: Appraisal | None) -> Candidate:
+        if resource == MEMORY:
+            return max(able, key=lambda candidate: candidate.memory_above_request)
+        enough = [candidate for candidate in able if candidate.shares[CPU] >= excess]
+        if not (appraisal and enough):
+            return _by_size(able, excess)
+        # Of the least important that are worth their restart, take those whose gain is as good as any.
+        gains = {pod: appraisal.saved_by(pod.pod) - self._cost(pod.pod, appraisal) for pod in enough}
+        least = min(enough, key=lambda pod: (gains[pod] < 0, pod.importance(CPU))).importance(CPU)
+        gains = {pod: gain for pod, gain in gains.items() if pod.importance(CPU) == least}
+        return _by_size([pod for pod, gain in gains.items() if gain > max(gains.values()) - _SAME_GAIN], excess)
+
+    def _weigh(self, source: Source, kept: int, others: list[Candidate], appraisal: Appraisal) -> bool:
         """Give up the victims if they are not worth it. True to try again, without one whose restart is costly."""
-        moves = {each: each.move for each in source.chosen[kept:] if each.move}
-        for candidate, move in moves.items():
-            candidate.move = replace(move, expected=appraisal.saved / len(moves))
+        moves = {victim: victim.move for victim in source.chosen[kept:] if victim.move}
+        for victim, move in moves.items():
+            victim.move = replace(move, expected=appraisal.saved / len(moves))
         if (blocker := appraisal.why_not(sum(move.cost for move in moves.values()))) is None:
             return False
         source.give_up(kept, others, blocker)
-        source.given_up.remove(max(moves, key=lambda each: moves[each].cost))
-        return any(self._cost(each.pod, appraisal) * len(moves) <= appraisal.saved for each in others)
+        source.given_up.remove(max(moves, key=lambda victim: moves[victim].cost))
+        return any(self._cost(other.pod, appraisal) * len(moves) <= appraisal.saved for other in others)
 
-    def _appraisal(self, source: _Source) -> Appraisal | None:
-        """None without history."""
-        name, staying = source.hot.name, [each for each in source.candidates if not (each.move or each.pod.terminating)]
-        pods = [(each.pod, each.usage.cpu) for each in staying if CPU in each.shares]
-        if name not in self.cluster.nodes or not mostly_known(self.history, pods):
+    def _appraisal(self, source: Source) -> Appraisal | None:
+        """None without history, once the pool has grown for this very heat, and while a saturated node is relieved."""
+        name, staying = source.hot.name, (pod for pod in source.candidates if not (pod.move or pod.pod.terminating))
+        pods = [(candidate.pod, candidate.usage.cpu) for candidate in staying if CPU in candidate.shares]
+        shown = source.excess(CPU) - source.hidden
+        if source.hot.overflows or shown <= 0 or name not in self.cluster.nodes or not mostly_known(self.history, pods):
             return None
-        use = source.hot.thresholds[CPU] + source.excess(CPU)
-        return Appraisal(self.history, nodes_named(self.cluster, name), use, pods, self.flagged_for.get(name, 0.0))
+        node = nodes_named(self.cluster, name)
+        appraisal = Appraisal(self.history, node, source.left(CPU), pods, self.flagged_for.get(name, 0.0))
+        # Hidden demand takes more moves, and is that much worse than the heat that shows.
+        appraisal.weight *= source.excess(CPU) / shown
+        return appraisal
 
     def _cost(self, pod: Pod, appraisal: Appraisal | None) -> float:
         return restart_cost(pod, self.history, self.settings.restart_cost) / (appraisal.weight if appraisal else 1)
 
-    def _most_gain(self, candidates: list[_Candidate], appraisal: Appraisal) -> list[_Candidate]:
-        """Of the least important that are worth their restart, those whose gain is as good as any."""
-        gains = {each: appraisal.saved_by(each.pod) - self._cost(each.pod, appraisal) for each in candidates}
-        tier = min(candidates, key=lambda each: (gains[each] < 0, each.tier)).tier
-        best = max(gain for each, gain in gains.items() if each.tier == tier)
-        return [each for each, gain in gains.items() if each.tier == tier and gain > best - _SAME_GAIN]
+    def _planned(self, source: Source) -> list[Pod]:
+        return [move.pod for move in (*self.plan.moves, *source.going)]
 
-    def _move(
-        self,
-        source: _Source,
-        candidate: _Candidate,
-        resource: str,
-        earlier: Sequence[Move],
-        appraisal: Appraisal | None,
-    ) -> Move | Blocker:
-        pod, usage = candidate.pod, candidate.usage
-        if len(candidate.shares) < len(RESOURCES):
-            estimate = self.cluster.estimator(pod)
-            usage = Usage(
-                usage.cpu if CPU in candidate.shares else estimate.cpu,
-                usage.memory if MEMORY in candidate.shares else estimate.memory,
-            )
+    def _choose(self, source: Source, candidate: Candidate, resource: str, appraisal: Appraisal | None = None) -> None:
+        """Make the candidate a victim if it has somewhere to go. It may still have to wait for a cap."""
+        pod, estimate = candidate.pod, self.cluster.estimator(candidate.pod)
+        usage = Usage(
+            candidate.usage.cpu if CPU in candidate.shares else estimate.cpu,
+            candidate.usage.memory if MEMORY in candidate.shares else estimate.memory,
+        )
         cause = f"{_NAMES[resource]} is at {source.use[resource]:.0%}, above {source.hot.thresholds[resource]:.0%}"
-        with self.destinations.after([*earlier, *(each.move for each in source.chosen if each.move)]):
-            found = self.destinations.find(pod, usage, cause)
-            if isinstance(found, Blocker) or resource != CPU:
-                return found
+        move = Move(pod, usage, resource, cause, starved_at=source.left(CPU) if source.starved else None)
+        if resource == MEMORY and candidate.growth.is_leak:
+            fresh = candidate.growth.fresh_start(pod, usage.memory, self.now)
+            move = replace(move, fresh_memory=fresh, cause=f"{cause}, and {candidate.growth.describe()}")
+        elif resource == CPU and not source.hot.overflows:
+            move = replace(move, cost=self._cost(pod, appraisal))
+        with self.destinations.after([*self.plan.moves, *(victim.move for victim in source.chosen if victim.move)]):
+            found = self.destinations.find(move)
+            if isinstance(found, Blocker):
+                candidate.blocker = found
+                return
             if appraisal:
                 appraisal.count_move(pod, found.destination)
-        return replace(found, cost=self._cost(pod, appraisal))
+        candidate.move = found
+        candidate.blocker = (
+            self.allowance.why_node_must_wait(source.hot.name, self._planned(source)) or candidate.blocker
+        )
+        source.chosen.append(candidate)
 
 
-def _least_important(candidates: list[_Candidate], resource: str, excess: float, slots: int) -> list[_Candidate]:
-    """The lowest tiers that can cover the excess in `slots` evictions."""
-    eligible: list[_Candidate] = []
-    for _, tier in groupby(sorted(candidates, key=lambda each: each.tier), key=lambda each: each.tier):
-        eligible += tier
-        if sum(sorted(each.shares[resource] for each in eligible)[-slots:]) >= excess:
+def _possible_leak(source: Source, victim: Candidate) -> Candidate | None:
+    """A pod that stays, is further above its request than the victim, and has not been seen to be steady."""
+    unclear = (pod for pod in source.candidates if pod.growth.kind == "unclear" and not pod.move)
+    return next((pod for pod in unclear if pod.memory_above_request > victim.memory_above_request), None)
+
+
+def _least_important(candidates: Sequence[Candidate], resource: str, excess: float, slots: int) -> list[Candidate]:
+    """The lowest ranks that can cover the excess in `slots` evictions."""
+
+    def rank(candidate: Candidate) -> tuple[int, ...]:
+        return candidate.importance(resource)
+
+    eligible: list[Candidate] = []
+    for _, equals in groupby(sorted(candidates, key=rank), key=rank):
+        eligible += equals
+        if sum(sorted(candidate.shares[resource] for candidate in eligible)[-slots:]) >= excess:
             break
     return eligible
 
 
-def _by_size(eligible: list[_Candidate], resource: str, excess: float) -> _Candidate:
-    """The smallest that is enough, or the largest."""
+def _by_size(eligible: Sequence[Candidate], excess: float) -> Candidate:
+    """The smallest in CPU that is enough, or the largest."""
     # A node left just under its threshold stays flagged, and would soon cost another eviction.
     for wanted in (excess + HYSTERESIS, excess):
-        if enough := [each for each in eligible if each.shares[resource] >= wanted]:
-            return min(enough, key=lambda each: (each.tier, each.shares[resource]))
-    return max(eligible, key=lambda each: each.shares[resource])
-
-
-def _deletion_cost(pod: Pod) -> int:
-    try:
-        return int(pod.annotations.get(_DELETION_COST, "0"))
-    except ValueError:
-        return 0
-
-
-def _pod_row(candidate: _Candidate) -> PodRow:
-    pod, move, shares = candidate.pod, candidate.move, as_in_node_score(candidate.shares)
-    about = pod.key, pod.workload, shares.get("cpu"), shares.get("mem")
-    if move and not candidate.blocker:
-        gain = "" if move.expected is None else f"; should save {move.expected / 60:.0f} hot minutes in the next hour"
-        return PodRow(*about, "evict", "hot node", move.cause + gain, move.destination)
-    return PodRow(*about, "stay", *(candidate.blocker or Blocker("not needed")), None)
-
-
-def _node_row(source: _Source, halt: Stop | None) -> NodePlan:
-    hot, victims = source.hot, [each for each in source.chosen if not each.blocker]
-    source.candidates.sort(key=lambda each: (each not in victims, -max(each.shares.get(r, 0) for r in hot.thresholds)))
-    pods = list(map(_pod_row, source.candidates))
-    covered = all(source.excess(resource) <= 0 for resource in hot.thresholds)
-    going, waiting = len(source.going), [each.blocker.reason for each in source.chosen if each.blocker]
-    if halt:
-        summary = f"eviction is stopped: {halt.message}"
-    elif source.chosen:
-        summary = f"{going} to evict" + (f", and {len(waiting)} later ({waiting[0]})" if waiting else "")
-    elif not covered and (verdict := next((each for each in pods if each.reason in NOT_WORTH_IT), None)):
-        summary = f"{verdict.reason}: {verdict.detail}"
-    elif not covered:
-        reasons = Counter(each.reason for each in pods).most_common(3)
-        summary = "cannot be relieved: " + (", ".join(f"{reason} ({count})" for reason, count in reasons) or "no pods")
-    elif any(source.use[resource] > threshold + _ROUNDING for resource, threshold in hot.thresholds.items()):
-        summary = "waiting for the metrics to show the pods that have left"
-    else:
-        summary = "under its threshold again"
-    after = {
-        r: max(level - sum(each.shares.get(r, 0) for each in victims), 0.0) for r, level in source.promised.items()
-    }
-    use, thresholds, after = map(as_in_node_score, (source.use, hot.thresholds, after))
-    return NodePlan(hot.name, hot.pool, use, thresholds, after, covered and (going > 0 or not waiting), summary, pods)
+        if enough := [candidate for candidate in eligible if candidate.shares[CPU] >= wanted]:
+            return min(enough, key=lambda candidate: (candidate.importance(CPU), candidate.shares[CPU]))
+    return max(eligible, key=lambda candidate: candidate.shares[CPU])

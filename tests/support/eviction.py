@@ -52,6 +52,14 @@ class HotWorld(World):
         for name, cpu in nodes.items():
             self.add_node(name, (cpu, 0.1), **SIZE)
 
+    def join(self, name, use=None, age=86400, **fields):
+        """A node that was made so many seconds ago. The others have no date, so they are older."""
+        manifest = objects.node(name, **fields)
+        manifest["metadata"]["creationTimestamp"] = objects.timestamp(self.now - age)
+        self.set_node(manifest)
+        if use:
+            self.measure(name, cpu=use[0], memory=use[1])
+
     def run(self, name, node, share, memory_share=0.001, *, app=None, age=3600, requests="100m", **fields):
         """A pod that uses these shares of a node. Without an `app` it has one of its own, with a replica elsewhere."""
         if app is None and "owner" not in fields:

@@ -10,7 +10,7 @@ import numpy as np
 from loadaware.base.arrays import FloatArray, round_half_up, share
 from loadaware.base.changes import Changes
 from loadaware.core.cluster import wire
-from loadaware.core.cluster.hot import HYSTERESIS, above
+from loadaware.core.cluster.hot import HYSTERESIS, SATURATED, above
 from loadaware.core.cluster.load import RESOURCES
 from loadaware.core.cluster.matching import parse_selector, selects
 from loadaware.core.cluster.mirror import Mirror
@@ -32,6 +32,8 @@ from watcher.snapshot import CPU, MEMORY
 _FREE_SHARE_WINDOW: Final = 300
 # How far a live daemon's `updateTime` may trail its samples.
 _WRITE_LAG: Final = 60
+# Saturation is believed after this share of `evict_after`: by default a minute, or four polls.
+_SATURATION_SHARE: Final = 0.2
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,8 @@ class Pool:
     # By resource, for those in the spec: the threshold, and the current use of the nodes that need relief.
     thresholds: dict[str, float]
     flagged: dict[str, dict[str, float]]
+    # The nodes that have been saturated for a part of that time, and are still above their CPU threshold.
+    saturated: list[str]
     # What is wrong with its annotations. With a bad selector it covers no node; with a bad profile it has no status.
     problem: str = ""
 
@@ -98,7 +102,15 @@ class Pools:
             resource: self._flag(source, nodes, resource, threshold, evict_after)
             for resource, threshold in thresholds.items()
         }
-        return Pool(source, profile, nodes.names(), bool(text), thresholds, flagged, problem)
+        saturated = self._saturated(source, nodes, thresholds[CPU], evict_after) if CPU in thresholds else []
+        return Pool(source, profile, nodes.names(), bool(text), thresholds, flagged, saturated, problem)
+
+    def _saturated(self, source: NodeScoreObject, nodes: Nodes, threshold: float, evict_after: float) -> list[str]:
+        previous, hot = self.current.get(source.metadata.name), nodes.subset(above(nodes.utilization(CPU), threshold))
+        if not len(hot):
+            return []
+        before = np.isin(hot.rows, nodes.cluster.rows.find(previous.saturated if previous else []))
+        return hot.subset(before | (_lowest(hot, CPU, _SATURATION_SHARE * evict_after) >= SATURATED)).names()
 
     def _flag(
         self, source: NodeScoreObject, nodes: Nodes, resource: str, threshold: float, evict_after: float

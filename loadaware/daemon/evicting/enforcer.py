@@ -3,13 +3,20 @@
 import asyncio
 import logging
 from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
 from itertools import islice
 from typing import Final
+from urllib.parse import quote
+
+import msgspec
 
 from loadaware.base.kube.client import KubeApi
+from loadaware.base.kube.decoding import decode
 from loadaware.base.kube.errors import KubeError
 from loadaware.base.kube.events import create_event
 from loadaware.base.kube.lease import Leadership
+from loadaware.core.cluster import wire
+from loadaware.core.cluster.records import Pod
 from loadaware.daemon.evicting.ledger_store import LedgerStore
 from loadaware.daemon.evicting.metrics import EvictionMetrics
 from loadaware.daemon.evicting.taint import set_taint
@@ -17,7 +24,9 @@ from loadaware.daemon.live_config import LiveConfig
 from loadaware.eviction.destinations import Move
 from loadaware.eviction.evictor import Evictor
 from loadaware.eviction.follow_up import Notice
+from loadaware.eviction.leaks import Growth
 from loadaware.eviction.ledger import Eviction
+from loadaware.eviction.protection import EVICT
 
 log = logging.getLogger(__name__)
 
@@ -26,6 +35,7 @@ _RETRY_SECONDS: Final = 60.0
 # For the other replicas' watches to bring them the node to avoid before the replacement exists.
 _HEAD_START: Final = 0.2
 _TAINTS_PER_PASS: Final = 100
+_APPS: Final = ("Deployment", "ReplicaSet", "StatefulSet")
 _REASONS: Final = {
     "cooled": "NodeCooled",
     "cooled-anyway": "NodeCooledAnyway",
@@ -45,10 +55,15 @@ class Enforcer:
         self._live, self._leadership, self._kube = live, leadership, kube
         self._evictor = evictor
         self._metrics = metrics
+        # The UIDs of the leaking pods that have had their Event.
+        self._known_leaks: set[str] = set()
+
+    def leads(self) -> bool:
+        return self._leadership.holds_lease
 
     def may_write(self) -> bool:
         """Ask right before each write."""
-        return self._live.settings.eviction.mode == "enforce" and self._leadership.holds_lease
+        return self._live.settings.eviction.mode == "enforce" and self.leads()
 
     async def save(self, store: LedgerStore) -> bool:
         """Whether the ledger was written."""
@@ -77,17 +92,17 @@ class Enforcer:
             if not (saved and valid(move) and self.may_write()):
                 self._evictor.retract(eviction)
                 break
-            if (result := await self._evict(move, eviction)) != "evicted":
+            if (result := await self._evict(move, eviction)) not in ("evicted", "handed-over"):
                 return result == "budget"
         return False
 
     async def keep_taints(self, tainted: Collection[str], wanted: Collection[str]) -> set[str]:
-        """Gives the nodes that have the taint afterwards."""
+        """Gives the nodes that have the taint afterwards. The leader takes it off in any mode."""
         result = set(tainted)
         self.failures.pop("taint", None)
         for name in islice(sorted(result.symmetric_difference(wanted)), _TAINTS_PER_PASS):
             try:
-                await set_taint(self._kube, name, name in wanted, self.may_write)
+                await set_taint(self._kube, name, name in wanted, self.may_write if name in wanted else self.leads)
             except KubeError as error:
                 if error.status != 409:
                     self.failures["taint"] = f"cannot change the taint on {name}: {error}"
@@ -102,6 +117,15 @@ class Enforcer:
             log.log(logging.INFO if notice.kind == "cooled" else logging.WARNING, "%s", notice.message)
             await self._event(_node(notice.eviction), _REASONS[notice.kind], notice.message, notice.kind != "cooled")
 
+    async def name_leaks(self, leaks: Iterable[tuple[Pod, Growth]]) -> None:
+        self._known_leaks &= self._evictor.cluster.pods.keys()
+        for pod, growth in leaks:
+            if pod.uid not in self._known_leaks and self.may_write():
+                self._known_leaks.add(pod.uid)
+                message = f"{pod.key} seems to leak: {growth.describe()}, and {pod.node_name} is running out"
+                log.warning("%s", message)
+                await self._event(_pod(pod), "MemoryLeak", message, warning=True)
+
     async def _evict(self, move: Move, eviction: Eviction) -> str:
         pod = move.pod
         body = {
@@ -115,22 +139,49 @@ class Enforcer:
             await self._kube.request("POST", f"{pod.path}/eviction", body=body, timeout=_TIMEOUT)
         except KubeError as error:
             result = self._refused(move, eviction, error)
-            self._metrics.results.labels(result).inc()
             if result == "budget":
-                await self._event(_pod(move), "EvictionBlocked", error.message, warning=True)
-            return result
-        self.failures.pop("evict", None)
-        eviction.state = "terminating"
-        self._evictor.adopt(self._evictor.ledger)
-        self._metrics.results.labels("evicted").inc()
-        message = f"{pod.key} from {move.source}, where {move.cause}; {move.destination} has room for it"
+                await self._event(_pod(pod), "EvictionBlocked", error.message, warning=True)
+        else:
+            result, eviction.state = "evicted", "terminating"
+        self._metrics.results.labels(result).inc()
+        if result in ("evicted", "handed-over"):
+            self.failures.pop("evict", None)
+            self._evictor.adopt(self._evictor.ledger)
+            await self._announce_eviction(move, eviction)
+        return result
+
+    async def _announce_eviction(self, move: Move, eviction: Eviction) -> None:
+        remedy = "a restart frees that" if move.fresh_memory else f"{move.destination} has room for it"
+        message = f"{move.pod.key} from {move.source}, where {move.cause}; {remedy}"
         log.info("evicted %s", message)
-        await self._event(_pod(move), "EvictedFromHotNode", f"Evicted {message}")
-        await self._event(_node(eviction), "EvictedFromHotNode", f"Evicted {message}")
-        return "evicted"
+        for about in (_pod(move.pod), _node(eviction)):
+            await self._event(about, "EvictedFromHotNode", f"Evicted {message}")
+        # The pod is about to go, and `kubectl describe` then finds none of its Events.
+        if workload := await self._workload(move.pod):
+            advice = f'To opt out, give its pods the label {EVICT}: "false"'
+            await self._event(workload, "EvictedFromHotNode", f"Evicted {message}. {advice}")
+
+    async def _workload(self, pod: Pod) -> dict[str, str] | None:
+        """The pod's controller, or a ReplicaSet's own. `kubectl describe` finds Events by UID, which only it knows."""
+        if pod.owner is None:
+            return None
+        owner = msgspec.structs.asdict(pod.owner)
+        if pod.owner.kind == "ReplicaSet":
+            path = f"/apis/apps/v1/namespaces/{pod.namespace}/replicasets/{quote(pod.owner.name, safe='')}"
+            with suppress(KubeError, ValueError):
+                replica_set = decode(await self._kube.request("GET", path, timeout=_TIMEOUT), wire.Object)
+                for above in replica_set.metadata.owner_references or ():
+                    if above.controller:
+                        owner = {"kind": above.kind, "name": above.name, "uid": above.uid}
+        return owner | {"namespace": pod.namespace, "apiVersion": "apps/v1" if owner["kind"] in _APPS else ""}
 
     def _refused(self, move: Move, eviction: Eviction, error: KubeError) -> str:
         evictor, pod = self._evictor, move.pod
+        # A budget names itself, and an overloaded server says when to retry. Any other 429 is a webhook's, and may mean
+        # that the pod is being moved by other means: KubeVirt answers so when it has begun a live migration.
+        if error.status == 429 and not error.causes and error.retry_after is None:
+            eviction.handed_over = True
+            return "handed-over"
         # With no reply, or a fault in the server, the pod may have been evicted all the same.
         if 400 <= error.status < 500:
             evictor.retract(eviction)
@@ -156,8 +207,8 @@ class Enforcer:
             self.failures.pop("event", None)
 
 
-def _pod(move: Move) -> dict[str, str]:
-    return {"kind": "Pod", "namespace": move.pod.namespace, "name": move.pod.name, "uid": move.pod.uid}
+def _pod(pod: Pod) -> dict[str, str]:
+    return {"kind": "Pod", "namespace": pod.namespace, "name": pod.name, "uid": pod.uid}
 
 
 def _node(eviction: Eviction) -> dict[str, str]:

@@ -5,7 +5,6 @@ from typing import Final, get_args
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
 from loadaware.eviction.follow_up import EvictionOutcome
-from loadaware.eviction.gain import NOT_WORTH_IT
 from loadaware.eviction.hot_nodes import StopReason
 from loadaware.eviction.report import Report
 from loadaware.eviction.settings import Mode
@@ -35,8 +34,9 @@ class EvictionMetrics:
         self._spared = gauge("spared_nodes", "Hot nodes that the last plan leaves alone, since no move is worth it")
         self._saved = gauge("saved_seconds", "The mean hot time that the latest evictions saved in the hour after")
         self._cost = gauge("cost_seconds", "The mean hot time that those evictions had to save")
+        self._leaks = gauge("leaking_pods", "Pods that leak memory on hot nodes", "namespace")
         self._last_pass = gauge("last_pass_timestamp_seconds", "When the last pass ended")
-        for result in ("evicted", "budget", "gone", "error"):
+        for result in ("evicted", "handed-over", "budget", "gone", "error"):
             self.results.labels(result)
         for outcome in get_args(EvictionOutcome):
             self.outcomes.labels(outcome)
@@ -49,7 +49,10 @@ class EvictionMetrics:
         self._planned.set(sum(pod.action == "evict" for node in report.nodes for pod in node.pods))
         self._unrelieved.set(sum(not node.relieved for node in report.nodes))
         self._backed_off.set(len(report.backoffs))
-        self._spared.set(sum(node.summary.startswith(NOT_WORTH_IT) for node in report.nodes))
+        self._spared.set(sum(node.spared for node in report.nodes))
         self._saved.set(report.payoff.saved if report.payoff else 0)
         self._cost.set(report.payoff.cost if report.payoff else 0)
+        self._leaks.clear()
+        for pod in (pod for node in report.nodes for pod in node.leaks):
+            self._leaks.labels(pod.partition("/")[0]).inc()
         self._last_pass.set(report.time)

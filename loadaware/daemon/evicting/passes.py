@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from itertools import count
 from typing import Any, Final
@@ -19,15 +20,13 @@ from loadaware.daemon.evicting.taint import is_tainted
 from loadaware.daemon.live_config import LiveConfig
 from loadaware.daemon.watching.sync import ClusterSync
 from loadaware.eviction.destinations import Move
-from loadaware.eviction.evictor import Evictor
+from loadaware.eviction.evictor import NODES_PER_PASS, Evictor
 from loadaware.eviction.hot_nodes import Heat, HotNode, Stop, nodes_named
 from loadaware.eviction.victims import EvictionPlan
 from loadaware.usage.meter import PodMeter
 from watcher.providers import SourceError
-from watcher.snapshot import CPU
+from watcher.snapshot import CPU, MEMORY
 
-# Bounds a pass's queries and its report. Beyond it, the hot nodes take turns.
-NODES_PER_PASS: Final = 50
 # What is not carried out by then, perhaps because the process was paused, is planned anew.
 _PLAN_SECONDS: Final = 15.0
 _ROUNDS: Final = 5
@@ -64,6 +63,8 @@ class Passes:
         # The API server's clock less the monotonic one at the last pass, and the monotonic time of its last jump.
         self._server_epoch: float | None = None
         self._jumped_at = -math.inf
+        # A dry run clears them only once, so that one on a laptop does not fight the daemon in the cluster.
+        self._taints_cleared = False
         self._turns = count(1)
         self._last_turn: dict[str, int] = {}
 
@@ -77,16 +78,21 @@ class Passes:
                 await enforcer.announce(notices)
 
         heat = evictor.heat(self._pools.current.values())
-        tainted = await self._keep_taints(heat)
+        tainted = await self.keep_taints(heat.hot)
         nodes, usage = self._take_turn(heat), dict[str, Usage]()
         stop = stop or self._unsafe()
-        if not stop and (names := [node.name for node in nodes if not node.stop]):
+        # A leak is restarted even while its pool is hot.
+        planned = [node.name for node in nodes if not node.stop or MEMORY in node.thresholds]
+        if not stop and (names := planned + evictor.nodes_to_watch()):
             # A longer mean than the one that flagged the node would understate the pod that has just heated it.
             window = max(self._cluster.load.signals[CPU].smoothing, self._live.settings.evict_after)
+            pods = evictor.pods_to_measure(names)
             try:
-                usage = await self.meter.measure(evictor.pods_to_measure(names), evictor.now, window)
+                usage = await self.meter.measure(pods, evictor.now, window)
             except SourceError as error:
-                stop = Stop("pod-usage", f"the use of the hot nodes' pods is unknown: {error}")
+                stop = Stop("pod-usage", f"the use of the hot nodes' pods is unknown: {error}") if planned else None
+            async for _ in paced(evictor.note_memory(pods, lambda pod: usage.get(pod.key))):
+                pass
             # That may have taken seconds.
             heat = evictor.heat(self._pools.current.values())
             nodes = [heat.hot[node.name] for node in nodes if node.name in heat.hot]
@@ -117,6 +123,7 @@ class Passes:
                 pass
             # The plan counts on the taint to keep the other pods' replacements away.
             moves = [move for move in plan.moves if evictor.steers(move.pod) or move.source in tainted]
+            await enforcer.name_leaks(plan.leaks)
             if not await enforcer.carry_out(moves, self.store, valid):
                 break
         if plan.moves or ledger.backoffs:
@@ -171,12 +178,16 @@ class Passes:
             return Stop("clock", "the API server's clock has jumped, so eviction waits for one cool-down")
         return None
 
-    async def _keep_taints(self, heat: Heat) -> set[str]:
-        nodes = Nodes.all(self._cluster)
+    async def keep_taints(self, hot_nodes: Collection[str]) -> set[str]:
+        """Gives the nodes that have our taint afterwards."""
+        nodes, settings = Nodes.all(self._cluster), self._live.settings
         tainted = set(nodes.subset(nodes.derive("hot taint", is_tainted) > 0).names())
-        if not self._enforcer.may_write():
-            return tainted
-        return await self._enforcer.keep_taints(tainted, heat.hot if self._live.settings.eviction.taint else ())
+        enforcing = self._enforcer.may_write()
+        if enforcing or (self._enforcer.leads() and not settings.observe.enabled and not self._taints_cleared):
+            wanted = hot_nodes if enforcing and settings.eviction.taint else ()
+            tainted = await self._enforcer.keep_taints(tainted, wanted)
+            self._taints_cleared = not (enforcing or tainted)
+        return tainted
 
     def _take_turn(self, heat: Heat) -> list[HotNode]:
         last = self._last_turn = {name: self._last_turn.get(name, 0) for name in heat.hot}

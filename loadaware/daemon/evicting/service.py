@@ -17,14 +17,14 @@ from loadaware.base.throttle import Throttle
 from loadaware.core.nodescore.status import Pools
 from loadaware.daemon.evicting.enforcer import Enforcer
 from loadaware.daemon.evicting.metrics import EvictionMetrics
-from loadaware.daemon.evicting.passes import NODES_PER_PASS, Passes, PassResult
+from loadaware.daemon.evicting.passes import Passes, PassResult
 from loadaware.daemon.job import Job
 from loadaware.daemon.listeners import plan_listeners
 from loadaware.daemon.live_config import LiveConfig
 from loadaware.daemon.watching.sync import ClusterSync
 from loadaware.daemon.watching.watches import Watches
 from loadaware.daemon.web.forward import on_leader
-from loadaware.eviction.evictor import Evictor
+from loadaware.eviction.evictor import NODES_PER_PASS, Evictor
 from loadaware.eviction.hot_nodes import Stop
 from loadaware.eviction.report import Report, backoff_rows, mismatches, payoff_row, recent_rows
 from loadaware.eviction.settings import Mode
@@ -85,13 +85,16 @@ class EvictionService(Job):
         return list(self._problems.values()) or [Finding("eviction", True, f"eviction {state}")]
 
     async def run(self) -> None:
-        """A reload can change the mode. While it is off, nothing is watched."""
+        """A reload can change the mode. While it is off, nothing is watched, and only leftover taints are removed."""
         try:
             while True:
-                await until(lambda: self._mode != "off", self._live.changes)
+                while self._mode == "off":
+                    await self._sync.until_ready()
+                    await self._publish(PassResult(tainted_nodes=len(await self._passes.keep_taints(()))))
+                    pause = self._live.settings.poll_interval
+                    await until(lambda: self._mode != "off", self._live.changes, timeout=pause)
                 await self._run_until_off()
                 self._evictor.stand_down()
-                await self._publish(PassResult())
         finally:
             await self._passes.meter.close()
 
@@ -121,13 +124,15 @@ class EvictionService(Job):
         """A pass that came sooner would raise an alarm over lists that are on their way, and drop the taints."""
         stores = (self._pools.objects, self._passes.store, self._evictor.budgets)
         await self._sync.until_ready()
-        await until(lambda: all(each.synced or each.problem for each in stores), *(each.changes for each in stores))
+        await until(
+            lambda: all(store.synced or store.problem for store in stores), *(store.changes for store in stores)
+        )
         patience = 3 * self._live.settings.node_score.min_interval
         await until(lambda: self._pools.current, self._pools.refreshes, timeout=patience)
 
     async def _pass(self) -> PassResult:
         settings = self._live.settings
-        self._evictor.settings = settings.eviction
+        self._evictor.settings, self._evictor.evict_after = settings.eviction, settings.evict_after
         self._evictor.advising = self._serves_extender and not settings.extender.shadow
         try:
             return await self._passes.run_one()
@@ -139,15 +144,15 @@ class EvictionService(Job):
     async def _publish(self, result: PassResult) -> None:
         evictor, metrics, mode = self._evictor, self._metrics, self._mode
         acting, failures = self._enforcer.may_write(), self._enforcer.failures
-        if not acting or not (result.hot_nodes or result.tainted_nodes or evictor.ledger.evictions):
+        if not (result.tainted_nodes or (acting and (result.hot_nodes or evictor.ledger.evictions))):
             failures.clear()
         stops = result.plan.stops + ([Stop("ledger", failures["ledger"])] if "ledger" in failures else [])
         troubles = {kind: message for kind, message in failures.items() if kind != "ledger"}
         stuck = evictor.stuck() if mode != "off" else []
         if stuck:
-            troubles["stuck"] = f"evicted, but not gone or not replaced: {', '.join(each.pod for each in stuck[:5])}"
+            troubles["stuck"] = f"evicted, but not gone or not replaced: {', '.join(late.pod for late in stuck[:5])}"
         if result.tainted_nodes and mode != "enforce":
-            troubles["leftover"] = f"nodes that still have our taint, which {mode} leaves: {result.tainted_nodes}"
+            troubles["leftover"] = f"nodes that still have our taint: {result.tainted_nodes}"
         pools = self._pools.current.values() if mode != "off" else ()
         advice = [message for pool in pools for message in mismatches(pool)]
         warnings = [*troubles.values(), *advice, *(pool.warning for pool in pools if pool.warning)]

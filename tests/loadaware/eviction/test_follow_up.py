@@ -9,7 +9,7 @@ import pytest
 from loadaware.core.cluster.view import Nodes
 from loadaware.eviction.ledger import Ledger, Payoff, decode_ledger
 from loadaware.eviction.report import mismatches
-from tests.support.eviction import HotWorld
+from tests.support.eviction import SIZE, HotWorld
 from tests.support.world import only
 
 PACKING = only("TargetLoadPacking", {"targetUtilization": 70})
@@ -71,7 +71,10 @@ def test_the_replacement_of_an_earlier_eviction_is_not_taken_for_this_ones():
     world, victim = after_an_eviction()
     world.start(world.successor(victim), "b")
     world.review()
+    world.measure("hot", cpu=0.6)
     world.advance(1000)
+    world.review()
+    world.measure("hot", cpu=0.8)
     (second,) = world.evict()
     assert world.evictor.ledger.evictions[1].replacement == ""
     world.start(world.successor(second), "c")
@@ -140,9 +143,43 @@ def test_a_workload_that_bounces_is_backed_off(lands_on):
     world.start(world.successor(victim), lands_on)
     world.measure(lands_on, cpu=0.8)
     assert world.review() == ["bounced"]
+    world.measure("hot", cpu=0.6)
     world.advance(1799)
+    world.review()
+    world.measure("hot", cpu=0.8)
     assert set(world.reasons().values()) == {"backed off"}
     world.advance(1)
+    assert world.moves()
+
+
+@pytest.mark.parametrize("leaves", ["drained", "deleted"])
+def test_a_workload_whose_replacement_an_autoscaler_drains_is_backed_off(leaves):
+    world, victim = after_an_eviction()
+    world.start(replacement := world.successor(victim), "b")
+    world.review()
+    world.cluster.delete_pod(replacement.uid)
+    assert world.review() == []
+    if leaves == "drained":
+        world.add_node("b", taints=[{"key": "ToBeDeletedByClusterAutoscaler", "effect": "NoSchedule"}], **SIZE)
+    else:
+        world.cluster.delete_node("b")
+    assert world.review() == ["bounced"]
+
+
+@pytest.mark.parametrize("resource", ["cpu", "memory"])
+@pytest.mark.parametrize(("afterwards", "goes_on"), [(0.9, False), (0.78, True)], ids=["futile", "as planned"])
+def test_moves_stop_once_one_has_left_its_node_as_hot_as_it_was(resource, afterwards, goes_on):
+    world = HotWorld(hot=0.1, b=0.1, c=0.1)
+    world.measure("hot", **{resource: 0.9})
+    for n in range(10):
+        world.run(f"p{n}", "hot", 0.06, 0.06)
+    for victim in world.evict():
+        world.start(world.successor(victim), "b")
+    world.advance(300)
+    world.measure("hot", **{resource: afterwards})
+    assert world.review() == ["still-hot"] * 2
+    assert bool(world.moves()) == goes_on
+    world.advance(1800)
     assert world.moves()
 
 

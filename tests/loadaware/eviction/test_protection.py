@@ -43,6 +43,9 @@ def reason(pod=None, settings=None, config=None):
         ({"annotations": BY_OWNER}, "gang member"),
         ({"namespace": "kube-system"}, "namespace not selected"),
         ({"annotations": {OPT_OUT: ""}}, "opted out"),
+        ({"labels": {"loadaware.io/evict": "false"}}, "opted out"),
+        ({"annotations": {"loadaware.io/evict": "False", OPT_IN: "true"}}, "opted out"),
+        ({"labels": {"loadaware.io/evict": "true"}}, "hot node"),
         (SCRATCH, "local storage"),
         ({"volumes": [{"name": "v", "hostPath": {"path": "/x"}}]}, "local storage"),
         ({"age": 299}, "too young"),
@@ -162,6 +165,17 @@ def test_a_pod_of_another_scheduler_goes_only_if_the_taint_would_keep_it_away():
     assert reason(config=OURS_ONLY) == "not steered"
     assert reason(settings={"taint": True}, config=OURS_ONLY) == "hot node"
     assert reason({"tolerations": [{"operator": "Exists"}]}, {"taint": True}, OURS_ONLY) == "not steered"
+
+
+@pytest.mark.parametrize(
+    ("now", "next_time", "expected"),
+    [("default-scheduler", "loadaware", "hot node"), ("loadaware", "default-scheduler", "not steered")],
+)
+def test_it_is_the_replacements_scheduler_that_counts(now, next_time, expected):
+    world = HotWorld(config=OURS_ONLY, hot=0.85, b=0.1)
+    world.evictor.scheduler_of = lambda _: next_time
+    world.run("p", "hot", 0.2, scheduler=now)
+    assert world.reasons() == {"p": expected}
 
 
 @pytest.mark.parametrize("change", [{"ready": False}, {"terminating": True}, {"phase": "Pending"}])

@@ -270,7 +270,10 @@ class TestCaps:
         (victim,) = world.evict()
         world.start(world.successor(victim), "b")
         world.review()
+        world.measure("hot", cpu=0.74)
         world.advance(3599)
+        world.review()
+        world.measure("hot", cpu=0.8)
         assert world.moves() == {}
         world.advance(1)
         assert len(world.moves()) == 1
@@ -327,8 +330,27 @@ class TestPools:
         assert (list(world.moves()), world.plan().stops) == (["p"], [])
         assert [cause in pool.warning for pool in world.pools()] == [False, True]
 
+    @pytest.mark.parametrize(
+        ("spare", "goes_on"),
+        [
+            ({"use": (0.3, 0.1)}, True),
+            ({"use": (0.45, 0.1), "age": 60}, True),
+            ({"use": (0.45, 0.1), "age": 3600}, False),
+            ({"use": (0.1, 0.1), "unschedulable": True}, False),
+            ({"use": (0.1, 0.1), "taints": [{"key": "control-plane", "effect": "NoSchedule"}]}, False),
+        ],
+        ids=["idle", "new", "neither", "cordoned", "tainted"],
+    )
+    def test_a_hot_pool_goes_on_while_it_has_a_spare_node(self, spare, goes_on):
+        world = HotWorld(hot=0.85, b=0.8, c=0.8)
+        world.run("p", "hot", 0.2)
+        world.join("spare", **SIZE, **spare)
+        plan = world.plan()
+        assert (len(plan.moves), [stop.reason for stop in plan.stops]) == ((1, []) if goes_on else (0, ["pool-hot"]))
+
     def test_over_half_hot_stops_the_pool(self):
         world = self.world(score(0.75))
+        world.measure("idle", cpu=0.45)
         world.measure("b", cpu=0.8)
         assert list(world.moves()) == ["p"]
         world.measure("c", cpu=0.8)
@@ -362,7 +384,7 @@ def test_any_plan_keeps_the_rules_and_leaves_no_trace(nodes):
     assert world.plan() == plan
     level = {f"n{n}": sum(size for size, _ in pods) for n, pods in enumerate(nodes)}
     for move in plan.moves:
-        assert level[move.source] > 75
+        assert level[move.source] > 75 or move.starved_at > 0.75
         level[move.destination] += move.usage.cpu / 100
         level[move.source] -= move.usage.cpu / 100
         assert level[move.destination] <= 70.001

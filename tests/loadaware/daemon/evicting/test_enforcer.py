@@ -29,17 +29,19 @@ class Scene:
         )
         self._store = LedgerStore(world.evictor, self, "default", "ledger")
 
-    async def request(self, method, path, *, body, **_):
+    async def request(self, method, path, *, body=None, **_):
         resource = path.rpartition("/")[2]
         self.calls.append((resource, body))
         self.after_call()
+        if method == "GET":
+            raise KubeError("no such ReplicaSet", status=404)
         if resource in self._faults:
             raise self._faults[resource]
         return json.dumps({"metadata": {"name": "ledger", "uid": "u"}, "data": body.get("data")}).encode()
 
     async def run(self):
         await self._enforcer.carry_out(self.world.plan().moves, self._store, lambda _: True)
-        return [resource for resource, _ in self.calls if resource != "events"]
+        return [resource for resource, _ in self.calls if resource not in ("events", "web")]
 
 
 async def test_each_eviction_is_stored_first_and_names_its_uid():
@@ -51,9 +53,19 @@ async def test_each_eviction_is_stored_first_and_names_its_uid():
 
 @pytest.mark.parametrize(("status", "counted"), [(0, 1), (500, 1), (403, 0), (404, 0), (409, 0), (429, 0)])
 async def test_a_failure_ends_the_pass_and_counts_unless_it_is_a_clear_no(status, counted):
-    scene = Scene(eviction=KubeError("no", status=status))
+    scene = Scene(eviction=KubeError("no", status=status, retry_after=1))
     assert await scene.run() == ["configmaps", "eviction"]
     assert len(scene.world.evictor.ledger.evictions) == counted
+
+
+async def test_an_eviction_that_a_webhook_takes_over_counts_until_it_is_overdue():
+    scene = Scene(eviction=KubeError("Eviction triggered evacuation of VMI", status=429))
+    assert (await scene.run()).count("eviction") == 2
+    scene.world.advance(600)
+    assert scene.world.moves() == {}
+    scene.world.advance(1)
+    assert scene.world.review() == ["abandoned"] * 2
+    assert set(scene.world.reasons().values()) == {"backed off"}
 
 
 async def test_nothing_is_sent_when_the_ledgers_write_times_out():
