@@ -141,6 +141,8 @@ def _protected_seconds(mark: str) -> float:
 
 
 def _gangs(pod: Pod) -> Iterator[Blocker]:
+    if pod.scheduling_group:
+        yield Blocker("gang member", f"the scheduling group {pod.scheduling_group}")
     for key in _GANG_KEYS:
         group = pod.labels.get(key) or pod.annotations.get(key)
         if key == _VOLCANO_GROUP and pod.owner and group == f"podgroup-{pod.owner.uid}":

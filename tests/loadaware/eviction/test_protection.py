@@ -41,6 +41,8 @@ def reason(pod=None, settings=None, config=None):
         ({"annotations": {"gang.scheduling.koordinator.sh/name": "g"}}, "gang member"),
         ({"annotations": {"scheduling.k8s.io/group-name": "g"}}, "gang member"),
         ({"annotations": BY_OWNER}, "gang member"),
+        ({"workloadRef": {"name": "train", "podGroup": "workers"}}, "gang member"),
+        ({"schedulingGroup": {"podGroupName": "g"}}, "gang member"),
         ({"namespace": "kube-system"}, "namespace not selected"),
         ({"annotations": {OPT_OUT: ""}}, "opted out"),
         ({"labels": {"loadaware.io/evict": "false"}}, "opted out"),

@@ -33,7 +33,9 @@ def dry_run(hot_nodes, clock=IN_STEP):
     nodes, pods, scores = (SimpleNamespace(synced=True, problem="") for _ in range(3))
     kube, sync = SimpleNamespace(get_dated=get_dated), SimpleNamespace(nodes=nodes, pods=pods, load_is_current=True)
     pools = SimpleNamespace(objects=scores, current={pool.name: pool for pool in world.pools()})
-    enforcer = Enforcer(world.config, SimpleNamespace(holds_lease=True), kube, world.evictor, EvictionMetrics(CollectorRegistry()))
+    enforcer = Enforcer(
+        world.config, SimpleNamespace(holds_lease=True), kube, world.evictor, EvictionMetrics(CollectorRegistry())
+    )
     passes = Passes(world.config, pools, sync, kube, "default", world.evictor, enforcer)
     passes.meter.measure = measure
     passes.store.synced = world.evictor.budgets.synced = True
