@@ -21,6 +21,7 @@ from prometheus_client import CollectorRegistry
 
 from loadaware.daemon.learning.service import HistoryService
 from loadaware.daemon.live_config import LiveConfig
+from loadaware.usage.meter import PodMeter
 from loadaware.usage.queries import CPU_SECONDS, WORKING_SET
 from tests.support.process import Process, answers, free_port
 from tests.support.programs import program
@@ -130,7 +131,8 @@ async def backfill(url, pid, workloads, end):
 
     idle, heap = mebibytes(pid, "VmRSS"), 0
     began, ours, theirs = time.monotonic(), time.process_time(), cpu_seconds(pid)
-    service = HistoryService(LiveConfig(world.config), history, AsyncMock(), None, None, registry)
+    meter = PodMeter(world.config.settings.metric_provider, None, 120)
+    service = HistoryService(LiveConfig(world.config), history, AsyncMock(), meter, None, registry)
     task = asyncio.create_task(service.run())
     shown = 0
     while registry.get_sample_value("loadaware_history_backfill_ratio") < 1 and not task.done():
@@ -143,16 +145,16 @@ async def backfill(url, pid, workloads, end):
     task.cancel()
     await asyncio.wait([task])
 
-    lineages = list(history.periods.slot_of)
-    startups = [found for each in lineages if (found := history.startups.usual(each)) and found.cpu > 1500]
+    workloads = list(history.periods.slot_of)
+    startups = [found for each in workloads if (found := history.startups.usual(each)) and found.cpu > 1500]
     print(f"{seconds:.0f} s, with its pauses; CPU: Prometheus {theirs:.0f} s, loadaware {ours:.0f} s")
     print(
         f"Prometheus: {idle:.0f} MiB before, {mebibytes(pid, 'VmHWM'):.0f} MiB at its peak, heap at most {heap:.0f} MiB"
     )
-    print(f"{len(lineages):,} workloads with at least {min(map(history.samples, lineages))} samples each")
+    print(f"{len(workloads):,} workloads with at least {min(map(history.samples, workloads))} samples each")
     failures = registry.get_sample_value("loadaware_history_read_failures_total")
     print(f"{len(startups):,} start-ups; {failures:.0f} reads failed")
-    return len(lineages) == len(startups) == workloads
+    return len(workloads) == len(startups) == workloads
 
 
 def main():

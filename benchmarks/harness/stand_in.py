@@ -169,7 +169,7 @@ def _node_series(index):
 @lru_cache(maxsize=20_000)
 def _workload_series(workload):
     labels = {"namespace": namespace_of(workload), "owner_kind": "ReplicaSet", "owner_name": replica_set(workload)}
-    labels["stem"] = labels["owner_name"]
+    labels["prefix"] = labels["owner_name"]
     return f'{{"metric":{json.dumps(labels)},'
 
 

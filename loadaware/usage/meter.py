@@ -1,4 +1,4 @@
-"""Reads what some pods use now: from cAdvisor's series in Prometheus, else from metrics-server."""
+"""The daemon's one reader of what pods use: from cAdvisor's series in Prometheus, else from metrics-server."""
 
 import math
 from collections.abc import Sequence
@@ -22,39 +22,40 @@ _LONGEST_RATE: Final = 300
 
 class PodMeter:
     def __init__(self, source: ProviderSettings, kube: KubeApi, stale_after: float) -> None:
-        self._source = source
         self._kube = kube
         self._stale_after = stale_after
-        self._prometheus: PrometheusClient | None = None
+        self.prometheus = PrometheusClient(source) if source.type == "Prometheus" else None
 
     async def measure(self, pods: Sequence[Pod], now: float, window: float = _LONGEST_RATE) -> dict[str, Usage]:
         """By "namespace/name", for those with a fresh sample. Raises SourceError.
 
         `now` is the API server's time, and `window` the seconds over which CPU should be averaged.
         """
-        in_prometheus = self._source.type == "Prometheus"
-        if in_prometheus and (found := await self._from_prometheus(pods, window)):
+        if self.prometheus and (found := await self._from_prometheus(self.prometheus, pods, window)):
             return found
         try:
-            return await read_pod_metrics(self._kube, pods, now, self._stale_after)
+            return await self.from_metrics_server(pods, now)
         except KubeError as error:
-            first = f"Prometheus has no fresh {queries.CPU_SECONDS} for them, and " if in_prometheus and pods else ""
+            first = f"Prometheus has no fresh {queries.CPU_SECONDS} for them, and " if self.prometheus and pods else ""
             raise SourceError(f"{first}metrics-server does not answer: {error}") from None
 
-    async def close(self) -> None:
-        if self._prometheus:
-            await self._prometheus.close()
+    async def from_metrics_server(self, pods: Sequence[Pod], now: float) -> dict[str, Usage]:
+        """Raises KubeError."""
+        return await read_pod_metrics(self._kube, pods, now, self._stale_after)
 
-    async def _from_prometheus(self, pods: Sequence[Pod], window: float) -> dict[str, Usage]:
-        client = self._prometheus = self._prometheus or PrometheusClient(self._source)
+    async def close(self) -> None:
+        if self.prometheus:
+            await self.prometheus.close()
+
+    async def _from_prometheus(self, client: PrometheusClient, pods: Sequence[Pod], window: float) -> dict[str, Usage]:
         window = min(max(window, _SHORTEST_RATE), _LONGEST_RATE)
 
         async def ask(resource: str, matcher: str, seconds: float, *, latest: bool) -> dict[str, float]:
             fresh = f"timestamp({queries.SERIES[resource]}{{{matcher}}}) >= time() - {self._stale_after}"
             query = f"{queries.pod_use(resource, seconds, matcher, latest=latest)} and on (namespace, pod) {fresh}"
             found = (await client.query(client.in_cluster(query))).series
-            usable = (each for each in found if 0 <= each.values[0] < math.inf)
-            return {"/".join(queries.pod_of(each.labels)): each.values.item(0) for each in usable}
+            usable = (series for series in found if 0 <= series.values[0] < math.inf)
+            return {"/".join(queries.pod_of(series.labels)): series.values.item(0) for series in usable}
 
         cores, sizes = dict[str, float](), dict[str, float]()
         for matcher in queries.matchers_for("pod", (pod.name for pod in pods)):

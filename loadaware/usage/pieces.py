@@ -11,9 +11,8 @@ import numpy as np
 from loadaware.base.arrays import FloatArray, IntArray
 from watcher.providers.prometheus_api import LabelledSeries, PrometheusClient, aligned
 
-# What one query may ask of Prometheus.
+# What one query may ask of Prometheus. At these sizes it needs about 500 MiB more (`benchmarks.cost.history_backfill`).
 MOST_POD_SAMPLES: Final = 300_000
-TIMEOUT: Final = 60.0
 _MOST_PODS: Final = 10_000
 _MOST_STEPS: Final = 144
 _LAST_CHARACTERS: Final = string.ascii_lowercase + string.digits
@@ -42,8 +41,7 @@ class Piece:
 
     async def ask(self, client: PrometheusClient, query: str) -> list[LabelledSeries]:
         """Raises SourceError."""
-        query = client.in_cluster(query)
-        return (await client.query_range(query, self.times[0], self.times[-1], self.step, timeout=TIMEOUT)).series
+        return await client.series(query, self.times[-1], self.times[0], self.step)
 
 
 def plan_pieces(

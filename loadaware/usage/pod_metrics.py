@@ -53,7 +53,7 @@ async def _fresh_in(kube: KubeApi, namespace: str, now: float, stale_after: floa
             item = msgspec.json.decode(raw, type=_PodMetrics)
             if item.containers and item.timestamp and abs(now - item.timestamp.timestamp()) <= stale_after:
                 cores, size = (
-                    float(sum(parse_quantity(each.usage[resource]) for each in item.containers))
+                    float(sum(parse_quantity(container.usage[resource]) for container in item.containers))
                     for resource in (CPU, MEMORY)
                 )
                 yield f"{namespace}/{item.metadata.name}", Usage(cores * 1000, size)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Final
 from urllib.parse import quote
 
-from loadaware.core.cluster.workload import STEM_PATTERN
+from loadaware.core.cluster.workload import PREFIX_PATTERN
 from loadaware.core.history.owners import LABEL_KIND, MEMBER_PATTERN
 from watcher.providers import promql
 from watcher.snapshot import CPU, MEMORY
@@ -77,7 +77,7 @@ def pod_use(resource: str, window: float, matchers: str = "", *, latest: bool = 
         f'{SERIES[resource]}{{container="",image="",pod!="",{matchers}}}',
     )
     use = f"{_container_use(resource, series, window, latest)} and on ({_POD}, container) ({_together(series, window)})"
-    stand_ins = (f"max by ({_POD}) ({_while_running(resource, each, window, latest)})" for each in (own_cgroup, series))
+    stand_ins = (f"max by ({_POD}) ({_while_running(resource, part, window, latest)})" for part in (own_cgroup, series))
     return f"(sum by ({_POD}) ({use}) or {' or '.join(stand_ins)})"
 
 
@@ -99,13 +99,13 @@ def container_peak(window: float) -> str:
 
 
 def mean_use(resource: str, window: float, matchers: str = "") -> str:
-    """The mean of `pod_use` over the pods of one controller and `stem`. A numbered pod is apart, as a `member`."""
+    """The mean of `pod_use` over the pods of one controller and name `prefix`. A numbered pod is its own `member`."""
     pods = f'group by ({_POD}) (last_over_time({SERIES[resource]}{{pod!="",{matchers}}}[{promql.duration(window)}]))'
     owned = f"on ({_POD}) group_left ({_OWNER_LABELS}) ({owners(matchers)} or on ({_POD}) {pods})"
-    use, stem = pod_use(resource, window, matchers), promql.quote(f"(?i){STEM_PATTERN}")
-    named = f'label_replace({use} * {owned}, "stem", "$1$2", "pod", {stem})'
+    use, prefix = pod_use(resource, window, matchers), promql.quote(f"(?i){PREFIX_PATTERN}")
+    named = f'label_replace({use} * {owned}, "prefix", "$1$2", "pod", {prefix})'
     numbered = f'label_replace({named}, "member", "$1", "pod", "{MEMBER_PATTERN}")'
-    return f"avg by (namespace, {_OWNER_LABELS}, stem, member) ({numbered})"
+    return f"avg by (namespace, {_OWNER_LABELS}, prefix, member) ({numbered})"
 
 
 def started(step: int, age: int, matchers: str = "") -> str:

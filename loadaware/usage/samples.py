@@ -1,23 +1,22 @@
-"""Reads what the pods of each lineage use, from Prometheus or from metrics-server."""
+"""Reads what the pods of each workload use, from Prometheus or from metrics-server."""
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Final, NamedTuple
 
 import numpy as np
 
 from loadaware.base.arrays import FloatArray
-from loadaware.base.kube.client import KubeApi
 from loadaware.base.pacing import discard, paced
 from loadaware.core.cluster.load import RESOURCES
 from loadaware.core.cluster.records import Pod
+from loadaware.core.cluster.usage import Usage
 from loadaware.core.history.owners import MEMBER_PATTERN, Census
 from loadaware.core.history.periods import LARGEST_AMOUNT
 from loadaware.usage import queries
 from loadaware.usage.pieces import Piece
-from loadaware.usage.pod_metrics import read_pod_metrics
 from watcher.providers.prometheus_api import LabelledSeries, PrometheusClient
 
 _WINDOW: Final = 300.0
@@ -36,13 +35,13 @@ class Samples:
 
 
 class Reading(NamedTuple):
-    lineages: Samples
+    workloads: Samples
     # The pods that are named by an ordinal, each by "namespace/name".
     members: Samples
 
 
 class _Means:
-    """A lineage has a series for each revision, and one for each member."""
+    """A workload has a series for each revision, and one for each member."""
 
     def __init__(self, piece: Piece, most: int) -> None:
         self._piece = piece
@@ -65,34 +64,33 @@ async def read_prometheus(client: PrometheusClient, piece: Piece, census: Census
     """Raises SourceError."""
 
     async def ask(window: float) -> list[list[LabelledSeries]]:
-        return [await piece.ask(client, queries.mean_use(each, window, piece.matcher)) for each in RESOURCES]
+        return [await piece.ask(client, queries.mean_use(resource, window, piece.matcher)) for resource in RESOURCES]
 
     cpu, memory = await ask(_WINDOW)
     if memory and not cpu:
         cpu, memory = await ask(_WIDE_WINDOW)
 
-    lineages, members = _Means(piece, len(cpu) + len(memory)), _Means(piece, len(cpu) + len(memory))
+    workloads, members = _Means(piece, len(cpu) + len(memory)), _Means(piece, len(cpu) + len(memory))
     for resource, answer in enumerate((cpu, memory)):
         async for series in paced(answer):
-            if lineage := census.lineage_of_series(series.labels):
-                lineages.add(lineage, resource, series)
+            if key := census.key_of_series(series.labels):
+                workloads.add(key, resource, series)
             if member := series.labels.get("member"):
                 members.add(f"{series.labels.get('namespace')}/{member}".lower(), resource, series)
         await discard(answer)
-    return Reading(lineages.samples(), members.samples())
+    return Reading(workloads.samples(), members.samples())
 
 
-async def read_metrics_server(kube: KubeApi, pods: Sequence[Pod], now: float, stale_after: float) -> Reading:
-    """Raises KubeError."""
-    measured = await read_pod_metrics(kube, pods, now, stale_after)
-    by_lineage, by_member = defaultdict(list), {}
+async def average_by_workload(pods: Sequence[Pod], measured: Mapping[str, Usage], now: float) -> Reading:
+    """`measured` is by "namespace/name"."""
+    by_workload, by_member = defaultdict(list), {}
     async for pod in paced(pods):
         if use := measured.get(pod.key):
-            by_lineage[pod.lineage].append(use)
+            by_workload[pod.history_key].append(use)
             if re.fullmatch(MEMBER_PATTERN, pod.name):
                 by_member[pod.key] = [use]
     found = []
-    for by_name in (by_lineage, by_member):
+    for by_name in (by_workload, by_member):
         means = [np.mean(uses, axis=0) async for uses in paced(by_name.values())]
         found.append(Samples([now], list(by_name), np.reshape(means, (-1, len(RESOURCES))).T[None]))
     return Reading(*found)

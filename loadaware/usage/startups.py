@@ -7,11 +7,11 @@ from typing import Final
 import numpy as np
 
 from loadaware.base.pacing import paced
-from loadaware.core.cluster.workload import stem_of
+from loadaware.core.cluster.workload import name_prefix
 from loadaware.core.history.owners import Census
 from loadaware.core.history.startups import Startups, burst_in
 from loadaware.usage import queries
-from loadaware.usage.pieces import TIMEOUT, Piece
+from loadaware.usage.pieces import Piece
 from watcher.providers.prometheus_api import PrometheusClient
 from watcher.snapshot import CPU
 
@@ -24,20 +24,20 @@ _FINE_STEP: Final = 30
 async def read_startups(
     client: PrometheusClient, piece: Piece, census: Census, known: Startups
 ) -> AsyncIterator[tuple[float, str, float, float]]:
-    """Time, lineage, millicores and seconds, newest first, of the starts that `known` wants. Raises SourceError."""
+    """Time, workload, millicores and seconds, newest first, of the starts that `known` wants. Raises SourceError."""
     started = defaultdict[float, dict[str, tuple[str, str]]](dict)
     async for series in paced(await piece.ask(client, queries.started(STEP, _WATCHED, piece.matcher))):
         namespace, name = pod = queries.pod_of(series.labels)
-        if lineage := census.lineage(namespace, stem_of(name)):
+        if key := census.key(namespace, name_prefix(name)):
             for time in series.times.tolist():
-                started[time][lineage] = pod
+                started[time][key] = pod
 
     for time in sorted(started, reverse=True):
-        wanted = {pod: lineage for lineage, pod in started[time].items() if known.wants(time, lineage)}
+        wanted = {pod: key for key, pod in started[time].items() if known.wants(time, key)}
         for matcher in queries.matchers_for("pod", (name for _, name in wanted)):
-            query = client.in_cluster(queries.pod_use(CPU, STEP, matcher, latest=True))
-            for series in (await client.query_range(query, time - _WATCHED, time, _FINE_STEP, timeout=TIMEOUT)).series:
-                lineage = wanted.get(queries.pod_of(series.labels))
+            query = queries.pod_use(CPU, STEP, matcher, latest=True)
+            for series in await client.series(query, time, time - _WATCHED, _FINE_STEP):
+                key = wanted.get(queries.pod_of(series.labels))
                 cores = series.values[np.isfinite(series.values)]
-                if lineage and len(cores):
-                    yield time, lineage, *burst_in(cores * 1000, _FINE_STEP)
+                if key and len(cores):
+                    yield time, key, *burst_in(cores * 1000, _FINE_STEP)

@@ -169,7 +169,7 @@ async def read(source, pods_in=None, **settings):
     client, found = PrometheusClient(ProviderSettings(address=source.url, **settings)), {}
     try:
         for piece in plan_pieces(pods_in or {}, END - 1, 10, 300):
-            answer = (await read_prometheus(client, piece, census)).lineages
+            answer = (await read_prometheus(client, piece, census)).workloads
             assert not found.keys() & set(answer.names)
             found |= dict(zip(answer.names, answer.use[:, 0].T.tolist(), strict=True))
     finally:

@@ -135,7 +135,7 @@ async def test_learned_use_is_within_a_tenth_of_the_truth_for_random_lifetimes(t
     with Prometheus(tmp_path, history=merged(*(history for history, _, _ in pods.values()))) as prometheus:
         client = PrometheusClient(ProviderSettings(address=prometheus.url))
         [piece] = plan_pieces({}, END, 12, 300)
-        learned = (await read_prometheus(client, piece, Census())).lineages
+        learned = (await read_prometheus(client, piece, Census())).workloads
         await client.close()
 
     running, ended = [], []

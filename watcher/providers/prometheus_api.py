@@ -23,6 +23,8 @@ from watcher.providers.http import Reply, SourceHttp, too_large
 from watcher.settings import ProviderSettings
 
 DEFAULT_ADDRESS: Final = "http://prometheus-k8s:9090"
+# For queries over many pods. Half of the two minutes at which Prometheus gives up by itself.
+LONG_TIMEOUT: Final = 60.0
 
 # Parsed, a value takes far more memory than on the wire. This much of `maxReplyBytes` is counted for each.
 _BYTES_PER_VALUE: Final = 64
@@ -97,6 +99,13 @@ class PrometheusClient:
     def in_cluster(self, query: str) -> str:
         """The query, with every selector narrowed to the configured cluster if there is one."""
         return promql.with_matcher(query, self.cluster_label, self._cluster_name) if self._cluster_name else query
+
+    async def series(
+        self, query: str, end: float, start: float | None = None, step: float = 0.0, timeout: float = LONG_TIMEOUT
+    ) -> list[LabelledSeries]:
+        """The configured cluster's series from `start` to `end`, or at `end` alone."""
+        start = end if start is None else start
+        return (await self.query_range(self.in_cluster(query), start, end, step, timeout=timeout)).series
 
     async def now(self) -> float:
         """The server's clock, else ours."""

@@ -13,6 +13,7 @@ DURATION_ANNOTATION: Final = "loadaware.io/startup-duration"
 # In seconds and millicores. They bound what a tenant's annotation can do to a node's load.
 LONGEST_STARTUP: Final = 600
 _LARGEST_DECLARED: Final = 16_000.0
+# A judgement, as are the guesses below: about what a JVM service takes to start and warm up.
 _USUAL_SECONDS: Final = 120
 # A start-up seldom keeps more than two cores busy, whatever its limit.
 _LARGEST_GUESS: Final = 2000.0

@@ -2,6 +2,9 @@
 
 A forecast is, for each resource, the pod's use in a fixed set of futures, followed by the variance around them. Futures
 mean the same for every pod, so a node's forecast is the sum of its pods', and peaks that coincide add up.
+
+The weights and chances here were tuned together, for the fewest hot minutes in replays of the Google and Bitbrains
+traces. Check any change with `benchmarks.replays.hot_minutes`.
 """
 
 from typing import Final
@@ -49,7 +52,14 @@ def sizes_of(pod: Pod) -> tuple[float, float, float, float]:
 
 
 def forecast(summaries: Float32Array, sizes: Float32Array) -> Float32Array:
-    """One forecast for each pod, given its workload's summary and its `sizes_of`."""
+    """One forecast for each pod, given its workload's summary and its `sizes_of`.
+
+    doubt    = 4 / (4 + samples)
+    period   = max(mean in that period, recent + doubt * max(request - recent, 0))
+    surge    = recent + 0.05 * (peak - recent)
+    request  = recent + 0.75 * (request - recent)
+    variance = 0.14 * (peak - mean)² + (0.04 * erratic + 0.002 * doubt) * (limit - mean)²
+    """
     request, limit = sizes[:, :2], sizes[:, 2:]
     samples, variance = summaries[..., periods.SAMPLES], summaries[..., periods.VARIANCE]
     past = np.where(samples[..., None] > 0, summaries, request[..., None])

@@ -26,12 +26,14 @@ REQUESTS: Final = "requests"
 # Each step of a refresh takes under a millisecond.
 _WORKLOADS_A_STEP: Final = 200
 _PODS_A_STEP: Final = 150
-_MOST_KEPT: Final = 40_000
+# Twice the default maxWorkloads, since a workload's pods come in two sizes during a rollout.
+_MOST_CACHED: Final = 40_000
+# Enough for 16 pods a second to end between two samples.
 _MOST_DEPARTED: Final = 5000
 # A service may run for weeks between two starts.
 _STARTUP_MEMORY: Final = 90 * DAY
 
-# All that a forecast takes from a pod: its lineage, its own name if it has a past under that, and its `sizes_of`.
+# All that a forecast takes from a pod: its history key, its own name if it has a past under that, and its `sizes_of`.
 _Kind = tuple[str, str, tuple[float, float, float, float]]
 
 
@@ -60,7 +62,7 @@ class History:
         self.node_sums = cluster.rows.column((len(RESOURCES), WIDTH), np.float32)
         self.tracks_nodes = False
         # A refresh fills this for the pods that run, so their next replicas cost the extender nothing.
-        self._kept: dict[_Kind, _Expected] = {}
+        self._cache: dict[_Kind, _Expected] = {}
         # One decision asks about its pod half a dozen times.
         self._last: tuple[Pod, _Expected] | None = None
 
@@ -97,7 +99,7 @@ class History:
             periods.expire(now)
             for first in range(0, periods.end, stride):
                 periods.summarize(slice(first, min(first + stride, periods.end)), now)
-                self._forget_kept()
+                self._clear_cache()
                 yield
         self.startups.forget(before=now - _STARTUP_MEMORY, most=self.settings.max_workloads)
         if not self.tracks_nodes:
@@ -107,26 +109,26 @@ class History:
             rows.append(row)
             pods += len(self.cluster.pods_on.get(row, ()))
             if pods >= _PODS_A_STEP * times_larger:
-                self._sum_anew(rows)
+                self._recompute_sums(rows)
                 rows, pods = [], 0
                 yield
-        self._sum_anew(rows)
+        self._recompute_sums(rows)
 
     def samples(self, workload: str) -> int:
         return int(self.periods.summaries[self.periods.find(workload), :, SAMPLES].max())
 
     def basis(self, pod: Pod) -> str:
         """What the pod's forecast rests on, in words."""
-        lineage, member = self._whose_past(pod)
-        samples = int(self._summary(lineage, member)[:, SAMPLES].max())
-        whose = f"the pod {member}" if member else lineage
+        key, member = self._whose_past(pod)
+        samples = int(self._summary(key, member)[:, SAMPLES].max())
+        whose = f"the pod {member}" if member else key
         return f"history of {whose} ({samples:,} samples)" if samples else "requests and limits"
 
     def levels(self, workloads: Sequence[str]) -> Float32Array:
         """By workload and resource: what one pod is thought to use now. NaN without history."""
         return self.periods.levels(workloads)
 
-    def lineage_of(self, pod: Pod) -> str:
+    def key_of(self, pod: Pod) -> str:
         """The name to ask `levels` for."""
         return self._whose_past(pod)[0]
 
@@ -178,13 +180,13 @@ class History:
             self.node_sums.values[row] = 0
 
     def _add(self, pod: Pod, row: int, sign: int) -> None:
-        workloads = [each.workload for each in self.cluster.pods_on[row].values() if each is not pod]
+        workloads = [other.workload for other in self.cluster.pods_on[row].values() if other is not pod]
         change = self.forecast(pod) * sign
         if others := workloads.count(pod.workload):
             change[:, VARIANCE] *= added_variance(others, self.knows(pod))
         self.node_sums.values[row] += change
 
-    def _sum_anew(self, rows: list[int]) -> None:
+    def _recompute_sums(self, rows: list[int]) -> None:
         rows = [row for row in rows if row in self.cluster.pods_on]
         if not rows:
             return
@@ -197,24 +199,24 @@ class History:
         examples = {id(pod.demand): pod for pods in by_row for pod in pods}
         sizes = {demand: sizes_of(pod) for demand, pod in examples.items()}
         kinds = [(*self._whose_past(pod), sizes[id(pod.demand)]) for pods in by_row for pod in pods]
-        self._keep(kinds)
-        expected = [self._kept[kind] for kind in kinds]
-        forecasts = np.array([each.forecast for each in expected])
-        has_history = np.array([each.estimate.source == HISTORY for each in expected])[:, None]
+        self._fill_cache(kinds)
+        expected = [self._cache[kind] for kind in kinds]
+        forecasts = np.array([entry.forecast for entry in expected])
+        has_history = np.array([entry.estimate.source == HISTORY for entry in expected])[:, None]
         # On average, a replica found half of the others there when it came.
         forecasts[..., VARIANCE] *= added_variance((np.array(replicas)[:, None] - 1) / 2, has_history)
         self.node_sums.values[rows] = np.add.reduceat(forecasts, np.cumsum([0, *map(len, by_row[:-1])]))
 
     def _whose_past(self, pod: Pod) -> tuple[str, str]:
-        lineage = pod.lineage
+        key = pod.history_key
         # A pod that has just been given the label still has the past of its controller.
-        if lineage is not pod.workload and WORKLOAD_LABEL in pod.labels and not self.periods.find(lineage):
-            lineage = pod.workload
+        if key is not pod.workload and WORKLOAD_LABEL in pod.labels and not self.periods.find(key):
+            key = pod.workload
         members = self.members.slot_of
-        return lineage, pod.key if members and pod.key in members else ""
+        return key, pod.key if members and pod.key in members else ""
 
-    def _summary(self, lineage: str, member: str) -> Float32Array:
-        shared: Float32Array = self.periods.summaries[self.periods.find(lineage)]
+    def _summary(self, key: str, member: str) -> Float32Array:
+        shared: Float32Array = self.periods.summaries[self.periods.find(key)]
         if not member:
             return shared
         own = self.members.summaries[self.members.find(member)]
@@ -223,22 +225,22 @@ class History:
     def _expected(self, pod: Pod) -> _Expected:
         if self._last is None or self._last[0] is not pod:
             kind = (*self._whose_past(pod), sizes_of(pod))
-            if kind not in self._kept:
-                self._keep([kind])
-            self._last = (pod, self._kept[kind])
+            if kind not in self._cache:
+                self._fill_cache([kind])
+            self._last = (pod, self._cache[kind])
         return self._last[1]
 
-    def _forget_kept(self) -> None:
-        self._kept, self._last = {}, None
+    def _clear_cache(self) -> None:
+        self._cache, self._last = {}, None
 
-    def _keep(self, kinds: list[_Kind]) -> None:
-        if len(self._kept) > _MOST_KEPT:
-            self._forget_kept()
-        if not (missing := [kind for kind in dict.fromkeys(kinds) if kind not in self._kept]):
+    def _fill_cache(self, kinds: list[_Kind]) -> None:
+        if len(self._cache) > _MOST_CACHED:
+            self._clear_cache()
+        if not (missing := [kind for kind in dict.fromkeys(kinds) if kind not in self._cache]):
             return
-        summaries = np.array([self._summary(lineage, member) for lineage, member, _ in missing])
+        summaries = np.array([self._summary(key, member) for key, member, _ in missing])
         forecasts = forecast(summaries, np.array([sizes for *_, sizes in missing], np.float32))
         counts, levels = summaries[..., SAMPLES].sum(1).tolist(), forecasts[..., NOW].tolist()
         for kind, result, samples, level in zip(missing, forecasts, counts, levels, strict=True):
             (cpu, memory), source = (level, HISTORY) if samples else (kind[2][:2], REQUESTS)
-            self._kept[kind] = _Expected(result, Estimate(cpu, memory, source), self.startups.usual(kind[0]))
+            self._cache[kind] = _Expected(result, Estimate(cpu, memory, source), self.startups.usual(kind[0]))

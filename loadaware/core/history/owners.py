@@ -1,4 +1,4 @@
-"""Which lineage a series belongs to, for pods that may be long gone."""
+"""Finds the history key of a Prometheus series, whose pod may be long gone."""
 
 import re
 from collections import Counter
@@ -8,14 +8,14 @@ from typing import Final
 from loadaware.core.cluster.records import Pod
 from loadaware.core.cluster.workload import (
     WORKLOAD_LABEL,
-    controlled_lineage,
+    controlled_key,
     family_name,
-    labelled_lineage,
-    stem_of,
+    labelled_key,
+    name_prefix,
     without_generated,
 )
 
-# Stands for the controller's kind where a pod's label names its lineage.
+# Stands for the controller's kind where a pod's label names its history.
 LABEL_KIND: Final = "Workload"
 # The name of a pod that is numbered, as a StatefulSet's are. A random suffix has five characters.
 MEMBER_PATTERN: Final = "(.+-[0-9]{1,4})"
@@ -23,7 +23,7 @@ _MEMBER: Final = re.compile(MEMBER_PATTERN)
 # Kubernetes writes hashes without vowels. A word such as the last of "web-migrate" must not pass for one.
 _TEMPLATE_HASH: Final = re.compile(r"[bcdfghjklmnpqrstvwxz]{6,10}|(?=.*\d)[a-z0-9]{5,10}")
 _REAL_HASH: Final = re.compile(r"-[2456789bcdfghjklmnpqrstvwxz]{6,10}$")
-# Stands for the kind of a lineage that has no pod now, and whose pods' names do not show it.
+# Stands for the kind of a workload that has no pod now, and whose pods' names do not show it.
 _UNKNOWN_KIND: Final = "?"
 # Azure's Prometheus may give label values in any case.
 _KINDS: Final = {
@@ -35,83 +35,83 @@ _KINDS: Final = {
 }
 
 
-def lineage_by_names(namespace: str, kind: str, name: str, stem: str) -> str:
-    """Of a pod with this stem, whose controller has this kind and name."""
+def history_key_by_names(namespace: str, kind: str, name: str, prefix: str) -> str:
+    """Of a pod whose name has this prefix, and whose controller has this kind and name."""
     namespace, name = namespace.lower(), name.lower()
     kind = _KINDS.get(kind.lower()) or (_UNKNOWN_KIND if kind.islower() or kind.isupper() else kind)
     if kind == LABEL_KIND:
-        return labelled_lineage(namespace, name)
+        return labelled_key(namespace, name)
     suffix = name.rpartition("-")[2]
-    lineage = controlled_lineage(namespace, kind, name, stem, suffix if _TEMPLATE_HASH.fullmatch(suffix) else None)
-    return without_kind(lineage) if kind == _UNKNOWN_KIND else lineage
+    key = controlled_key(namespace, kind, name, prefix, suffix if _TEMPLATE_HASH.fullmatch(suffix) else None)
+    return without_kind(key) if kind == _UNKNOWN_KIND else key
 
 
-def _lineage_by_stem(namespace: str, stem: str) -> str:
-    """Only the pods of CronJobs and Deployments show their kind in their stem."""
-    may_be_a_run = without_generated(stem) != stem and not _REAL_HASH.search(stem)
+def _key_by_prefix(namespace: str, prefix: str) -> str:
+    """Only the pods of CronJobs and Deployments show their kind in their names."""
+    may_be_a_run = without_generated(prefix) != prefix and not _REAL_HASH.search(prefix)
     for kind in ("Job",) if may_be_a_run else ("Job", "ReplicaSet"):
-        lineage = lineage_by_names(namespace, kind, stem, stem)
-        if not lineage.startswith(f"{namespace}/{kind}/"):
-            return lineage
-    return without_kind(f"{namespace}//{stem}")
+        key = history_key_by_names(namespace, kind, prefix, prefix)
+        if not key.startswith(f"{namespace}/{kind}/"):
+            return key
+    return without_kind(f"{namespace}//{prefix}")
 
 
-def without_kind(lineage: str) -> str:
-    """The name under which history was filed if the lineage had no pod when it was read."""
-    return f"{lineage.partition('/')[0]}/{_UNKNOWN_KIND}/{family_name(lineage.rpartition('/')[2])}"
+def without_kind(key: str) -> str:
+    """The name under which history was filed if the workload had no pod when it was read."""
+    return f"{key.partition('/')[0]}/{_UNKNOWN_KIND}/{family_name(key.rpartition('/')[2])}"
 
 
 class Census:
-    """The pods that exist, which settle what names alone leave open."""
+    """An index of the pods that exist. They tell what names cannot, such as whether `db-0` is a StatefulSet's."""
 
     def __init__(self) -> None:
         self.pods_in: Counter[str] = Counter()
         self.replicas: Counter[str] = Counter()
         # By "namespace/name": the numbered pods.
         self.members: dict[str, Pod] = {}
-        # One pod of each lineage.
+        # One pod of each workload.
         self.examples: dict[str, Pod] = {}
         self._by_owner: dict[tuple[str, str, str, str], str] = {}
-        # These give None where pods of several lineages share the key.
-        self._by_stem: dict[tuple[str, str], str | None] = {}
-        # By the lineage that names alone would suggest for an earlier release or run.
+        # These give None where pods of several workloads match.
+        self._by_prefix: dict[tuple[str, str], str | None] = {}
+        # By the key that names alone would suggest for an earlier release or run.
         self._by_guess: dict[str, str | None] = {}
 
     def add(self, pod: Pod) -> None:
         self.pods_in[pod.namespace] += 1
-        self.replicas[pod.lineage] += 1
+        self.replicas[pod.history_key] += 1
         if _MEMBER.fullmatch(pod.name):
             self.members[pod.key] = pod
         self.note(pod)
 
     def note(self, pod: Pod) -> None:
         """Learn its names without counting it."""
-        self.examples[pod.lineage] = pod
-        stem, owner = stem_of(pod.name), pod.owner
+        self.examples[pod.history_key] = pod
+        prefix, owner = name_prefix(pod.name), pod.owner
         if owner:
-            self._by_owner[pod.namespace, owner.kind.lower(), owner.name, stem] = pod.lineage
-        if self._by_stem.get((pod.namespace, stem)) == pod.lineage:
+            self._by_owner[pod.namespace, owner.kind.lower(), owner.name, prefix] = pod.history_key
+        if self._by_prefix.get((pod.namespace, prefix)) == pod.history_key:
             return
-        self._by_stem[pod.namespace, stem] = None if (pod.namespace, stem) in self._by_stem else pod.lineage
-        guesses = [_lineage_by_stem(pod.namespace, stem)]
+        self._by_prefix[pod.namespace, prefix] = None if (pod.namespace, prefix) in self._by_prefix else pod.history_key
+        guesses = [_key_by_prefix(pod.namespace, prefix)]
         if owner and WORKLOAD_LABEL in pod.labels:
-            guesses.append(lineage_by_names(pod.namespace, owner.kind, owner.name, stem))
+            guesses.append(history_key_by_names(pod.namespace, owner.kind, owner.name, prefix))
         for guess in guesses:
-            if self._by_guess.setdefault(guess, pod.lineage) != pod.lineage:
+            if self._by_guess.setdefault(guess, pod.history_key) != pod.history_key:
                 self._by_guess[guess] = None
 
-    def lineage_of_series(self, labels: Mapping[str, str]) -> str | None:
-        namespace, stem, name = (labels.get(each, "").lower() for each in ("namespace", "stem", "owner_name"))
-        return self.lineage(namespace, stem, labels.get("owner_kind", ""), name)
+    def key_of_series(self, labels: Mapping[str, str]) -> str | None:
+        namespace, prefix, name = (labels.get(label, "").lower() for label in ("namespace", "prefix", "owner_name"))
+        return self.key(namespace, prefix, labels.get("owner_kind", ""), name)
 
-    def lineage(self, namespace: str, stem: str, kind: str = "", name: str = "") -> str | None:
+    def key(self, namespace: str, prefix: str, kind: str = "", name: str = "") -> str | None:
         """`kind` and `name` are the controller's, if that is known. None if it could be one of several."""
         if kind:
-            if known := self._by_owner.get((namespace, kind.lower(), name, stem)):
+            if known := self._by_owner.get((namespace, kind.lower(), name, prefix)):
                 return known
-            guess = lineage_by_names(namespace, kind, name, stem)
-        elif (namespace, stem) in self._by_stem:
-            return self._by_stem[namespace, stem]
+            guess = history_key_by_names(namespace, kind, name, prefix)
+        elif (namespace, prefix) in self._by_prefix:
+            return self._by_prefix[namespace, prefix]
         else:
-            guess = _lineage_by_stem(namespace, stem)
+            guess = _key_by_prefix(namespace, prefix)
         return guess if guess in self.examples else self._by_guess.get(guess) or guess

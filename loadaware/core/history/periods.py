@@ -26,9 +26,10 @@ BLANK_SLOT: Final = 0
 # No node has this many millicores or bytes, and the square of much more would overflow.
 LARGEST_AMOUNT: Final = 1e15
 
-# A workload that has had no sample for this long, or for two intervals, is taken not to run.
+# A workload that has had no sample for this long, or for two intervals, is taken not to run. Six missed samples
+# at the default interval are more than a restart of ours or of the source takes.
 _SILENCE: Final = 1800.0
-# RECENT is a mean in which a sample's weight falls by a factor of e in this time.
+# RECENT is a mean in which a sample's weight falls by a factor of e in this time. Tuned with forecast.py.
 _RECENT_SECONDS: Final = 1800.0
 
 
@@ -63,7 +64,7 @@ class Periods:
 
     def levels(self, names: Sequence[str], statistic: int = LEVEL) -> Float32Array:
         """By name and resource; NaN without a sample."""
-        summaries = self.summaries[[self.find(each) for each in names]]
+        summaries = self.summaries[[self.find(name) for name in names]]
         return np.where(summaries[..., SAMPLES] > 0, summaries[..., statistic], np.nan)
 
     def add(self, time: float, workloads: Sequence[str], use: FloatArray) -> None:
@@ -108,11 +109,11 @@ class Periods:
         # The period under way counts together with the same one of yesterday.
         today = age[kept] <= PERIODS_A_DAY
         by_time = (np.arange(PERIODS_A_DAY)[:, None] == self._period[kept] % PERIODS_A_DAY) & today
-        shape_count, shape_total = (np.einsum("tc,csr->tsr", by_time, each) for each in (count, total))
+        shape_count, shape_total = (np.einsum("tc,csr->tsr", by_time, sums) for sums in (count, total))
         day_mean = _ratio(shape_total.sum(0), shape_count.sum(0), mean)
         shape = _ratio(shape_total, shape_count, day_mean)
 
-        running = np.abs(now - self._latest_at[slots]) <= self._silence
+        running = now - self._latest_at[slots] <= self._silence
         level = np.where(running, self._latest[slots], shape[int(now // PERIOD) % PERIODS_A_DAY])
         recent_total, recent_weight = self._recent[:, slots]
         recent = np.where(running, _ratio(recent_total, recent_weight, level), level)
@@ -122,9 +123,9 @@ class Periods:
     def expire(self, now: float) -> None:
         """Forget workloads that have been silent for the whole lookback, and the most silent if slots run short."""
         used = np.fromiter(self.slot_of.values(), np.intp, len(self.slot_of))
+        # No sample is newer than now. Otherwise new ones would not count after the clock was set back.
         latest_at = self._latest_at[: self.end]
-        # After the clock is set back, new samples must still count as the newest.
-        latest_at[latest_at > now + self._silence] = now - self._silence
+        np.minimum(latest_at, now, out=latest_at)
         silent_for = now - latest_at[used].max(1)
         expired = silent_for > self._settings.lookback
         if (excess := len(used) - self._settings.max_workloads * 19 // 20) > 0:

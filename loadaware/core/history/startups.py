@@ -1,4 +1,4 @@
-"""What each lineage's latest start-ups used, and for how long."""
+"""What each workload's latest start-ups used, and for how long."""
 
 from typing import Final
 
@@ -8,14 +8,16 @@ from loadaware.base.arrays import FloatArray
 from loadaware.core.cluster.startup import LONGEST_STARTUP, Startup
 from loadaware.core.history.owners import without_kind
 
+# The fewest whose median survives one odd start.
 _KEPT: Final = 3
 # Starts closer together than this are one rollout, and one of them says enough.
 _SAME_ROLLOUT: Final = 900.0
-# A lineage whose pods start all the time is looked at this often.
+# A workload whose pods start all the time is looked at this often.
 _RELEARN_AFTER: Final = 3600.0
 # A pod has settled in the last three minutes of what was seen of it.
 _SETTLED_SECONDS: Final = 180
-# A burst is use above both this multiple of the settled use and these many millicores more.
+# A burst is use above both this multiple of the settled use and these many millicores more. Both are a
+# judgement: noise stays under them, and a JVM's start is far above.
 _BURST_TIMES: Final = 1.5
 _BURST_MORE: Final = 100.0
 
@@ -36,29 +38,29 @@ def burst_in(millicores: FloatArray, step: float) -> tuple[float, float]:
 
 class Startups:
     def __init__(self) -> None:
-        # By lineage: time, millicores and seconds, oldest first.
+        # By workload: time, millicores and seconds, oldest first.
         self._seen: dict[str, tuple[tuple[float, float, float], ...]] = {}
 
-    def wants(self, time: float, lineage: str) -> bool:
+    def wants(self, time: float, key: str) -> bool:
         """Whether a start at this time is worth a query."""
-        times = [each[0] for each in self._seen.get(lineage, ())]
-        if any(abs(time - each) < _SAME_ROLLOUT for each in times):
+        times = [start[0] for start in self._seen.get(key, ())]
+        if any(abs(time - other) < _SAME_ROLLOUT for other in times):
             return False
         return len(times) < _KEPT or time > times[-1] + _RELEARN_AFTER
 
-    def add(self, time: float, lineage: str, millicores: float, seconds: float) -> None:
-        self._seen[lineage] = tuple(sorted([*self._seen.get(lineage, ()), (time, millicores, seconds)])[-_KEPT:])
+    def add(self, time: float, key: str, millicores: float, seconds: float) -> None:
+        self._seen[key] = tuple(sorted([*self._seen.get(key, ()), (time, millicores, seconds)])[-_KEPT:])
 
-    def usual(self, lineage: str) -> Startup | None:
+    def usual(self, key: str) -> Startup | None:
         """The middle one by work done, so that one odd start changes nothing; of two, the greater."""
-        if not (seen := self._seen.get(lineage) or self._seen.get(without_kind(lineage))):
+        if not (seen := self._seen.get(key) or self._seen.get(without_kind(key))):
             return None
-        _, millicores, seconds = sorted(seen, key=lambda each: each[1] * each[2])[len(seen) // 2]
+        _, millicores, seconds = sorted(seen, key=lambda start: start[1] * start[2])[len(seen) // 2]
         return Startup(millicores, seconds, "history")
 
     def forget(self, *, before: float, most: int) -> None:
         """Those that have not started since then, and the oldest beyond `most`."""
         if len(self._seen) > most:
             before = max(before, sorted(seen[-1][0] for seen in self._seen.values())[-most - 1])
-        for lineage in [lineage for lineage, seen in self._seen.items() if seen[-1][0] <= before]:
-            del self._seen[lineage]
+        for key in [key for key, seen in self._seen.items() if seen[-1][0] <= before]:
+            del self._seen[key]

@@ -6,12 +6,12 @@ import numpy as np
 
 from loadaware.base.arrays import FloatArray, share
 
-# The share of a node's CPU from which its pods may be waiting for more.
+# The share of a node's CPU from which its pods may be waiting for more. A mean over minutes seldom reaches 1.
 SATURATED: Final = 0.95
 
 
 def unstarved(use: FloatArray, starved: FloatArray, expected: FloatArray) -> FloatArray:
-    """Mean use, by time and lineage, raised towards the usual use as far as the share of `starved` pods explains.
+    """Mean use, by time and workload, raised towards the usual use as far as the share of `starved` pods explains.
 
     The usual use is the mean of the times at which none was starved, or failing that `expected`.
     """

@@ -1,1 +1,1 @@
-"""The job that feeds the history."""
+"""The job that feeds `core.history` with what `usage` reads: the present at every interval, and the past once."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from loadaware.base.arrays import FloatArray
 from loadaware.base.pacing import paced
-from loadaware.core.cluster.workload import stem_of
+from loadaware.core.cluster.workload import name_prefix
 from loadaware.core.history.model import History
 from loadaware.core.history.owners import Census
 from loadaware.core.history.periods import MEAN, Periods
@@ -24,14 +24,14 @@ Starved = Sequence[Collection[tuple[str, str]]]
 
 async def make_up_for_starvation(history: History, census: Census, reading: Reading, starved: Starved) -> None:
     """Changes the reading in place."""
-    by_lineage = [Counter([census.lineage(at, stem_of(name)) async for at, name in paced(pods)]) for pods in starved]
+    by_workload = [Counter([census.key(at, name_prefix(name)) async for at, name in paced(pods)]) for pods in starved]
     by_member = [Counter[str | None]([f"{at}/{name}" async for at, name in paced(pods)]) for pods in starved]
-    await _raise_starved(reading.lineages, by_lineage, history.periods, history, census)
+    await _raise_starved(reading.workloads, by_workload, history.periods, history, census)
     await _raise_starved(reading.members, by_member, history.members, history, census)
 
 
 async def learn(history: History, reading: Reading) -> None:
-    await _observe(reading.lineages, history.observe)
+    await _observe(reading.workloads, history.observe)
     await _observe(reading.members, history.observe_members)
 
 

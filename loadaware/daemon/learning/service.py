@@ -12,7 +12,6 @@ from prometheus_client import CollectorRegistry
 
 from loadaware.base.changes import until
 from loadaware.base.findings import Finding
-from loadaware.base.kube.client import KubeApi
 from loadaware.base.kube.errors import KubeError
 from loadaware.base.pacing import paced
 from loadaware.core.cluster.load import LATEST
@@ -27,8 +26,9 @@ from loadaware.daemon.learning.learner import Starved, learn, make_up_for_starva
 from loadaware.daemon.learning.telemetry import Telemetry
 from loadaware.daemon.live_config import LiveConfig
 from loadaware.daemon.watching.sync import ClusterSync
+from loadaware.usage.meter import PodMeter
 from loadaware.usage.pieces import plan_pieces
-from loadaware.usage.samples import Reading, read_metrics_server, read_prometheus
+from loadaware.usage.samples import Reading, average_by_workload, read_prometheus
 from loadaware.usage.saturation import PastSaturation
 from loadaware.usage.startups import read_startups
 from watcher.providers import Provider, SourceError
@@ -57,12 +57,12 @@ class HistoryService(Job):
         live: LiveConfig,
         history: History,
         sync: ClusterSync,
-        kube: KubeApi,
+        meter: PodMeter,
         node_source: Provider,
         registry: CollectorRegistry,
     ) -> None:
         self._live, self._history, self._sync = live, history, sync
-        self._kube, self._cluster = kube, history.cluster
+        self._meter, self._cluster = meter, history.cluster
         self._settings = history.settings
         self._telemetry = Telemetry(history, registry)
         self._census = Census()
@@ -82,18 +82,8 @@ class HistoryService(Job):
     async def run(self) -> None:
         await self._sync.until_ready()
         await until(lambda: self._settings.enabled and self._live.config.needs_history, self._live.changes)
-        provider = self._live.settings.metric_provider
-        if provider.type == "Prometheus" and self._settings.source == "auto":
-            client = PrometheusClient(provider)
-            try:
-                await self._keep_following(client)
-            finally:
-                await client.close()
-        else:
-            self._telemetry.backfilled.set(1)
-            await self._keep_following(None)
-
-    async def _keep_following(self, client: PrometheusClient | None) -> None:
+        client = self._meter.prometheus if self._settings.source == "auto" else None
+        self._telemetry.backfilled.set(client is None)
         while True:
             try:
                 await self._follow(client)
@@ -136,19 +126,19 @@ class HistoryService(Job):
             pieces = plan_pieces(census.pods_in, now, 1, self._settings.interval)
             found = [await read_prometheus(client, piece, census) for piece in pieces]
             self._backlog.extend_to(now, census)
-        if not any(reading.lineages.names for reading in found):
+        if not any(reading.workloads.names for reading in found):
             source = "metrics-server, which has no past"
             try:
-                found = [await read_metrics_server(self._kube, pods, now, self._live.settings.stale_after)]
+                found = [await average_by_workload(pods, await self._meter.from_metrics_server(pods, now), now)]
             except KubeError as error:
                 if error.status != 404:
                     return self._failure("cannot read pods' use from metrics-server", error, _METRICS_SERVER_FIX)
 
         starved = await self._starved_now()
         for reading in found:
-            await self._telemetry.compare(reading.lineages, census.examples)
+            await self._telemetry.compare(reading.workloads, census.examples)
             await self._learn(reading, starved)
-        if any(reading.lineages.names for reading in found):
+        if any(reading.workloads.names for reading in found):
             self._telemetry.publish_errors()
             self._telemetry.last_sample.set(now)
         return await self._judge(found, pods, source)
@@ -162,10 +152,10 @@ class HistoryService(Job):
     async def _judge(self, found: Sequence[Reading], pods: Sequence[Pod], source: str) -> Finding:
         """Whether what was read covers the pods that have run long enough to have samples."""
         measured = set[str]()
-        for samples in (reading.lineages for reading in found):
+        for samples in (reading.workloads for reading in found):
             measured.update(np.array(samples.names, object)[np.isfinite(samples.use[0]).all(axis=0)])
         started_by = self._cluster.clock() - self._live.settings.stale_after
-        covered = [pod.lineage in measured async for pod in paced(pods) if 0 < pod.started_at < started_by]
+        covered = [pod.history_key in measured async for pod in paced(pods) if 0 < pod.started_at < started_by]
         coverage = sum(covered) / len(covered) if covered else 1.0
         self._telemetry.coverage.set(coverage)
         if not measured:
@@ -205,7 +195,7 @@ class HistoryService(Job):
             return
         reading = await read_prometheus(client, read.piece, self._census)
         starved: Starved = [() for _ in read.piece.times]
-        if self._saturation and reading.lineages.names:
+        if self._saturation and reading.workloads.names:
             try:
                 starved = await self._saturation.starved_pods(client, read.piece)
             except SourceError as error:

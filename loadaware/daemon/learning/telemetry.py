@@ -73,7 +73,7 @@ class Telemetry:
                 samples.names[first : first + _NAMES_A_STEP],
                 samples.use[0, :, first : first + _NAMES_A_STEP].T,
             )
-            asked = [examples[each].demand.nonzero if each in examples else unknown for each in names]
+            asked = [examples[name].demand.nonzero if name in examples else unknown for name in names]
             requests = np.array([[amounts[resource] for resource in RESOURCES] for amounts in asked])
             for source, estimate in ((HISTORY, self._history.levels(names)), (REQUESTS, requests)):
                 distance = np.abs(estimate - use)

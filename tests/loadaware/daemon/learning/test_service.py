@@ -12,18 +12,18 @@ from prometheus_client import CollectorRegistry
 
 from loadaware.base.kube.errors import KubeError
 from loadaware.core.history.owners import Census
-from loadaware.daemon.learning import service
 from loadaware.daemon.learning.backlog import Backlog
 from loadaware.daemon.learning.learner import learn, make_up_for_starvation
 from loadaware.daemon.learning.service import HistoryService
 from loadaware.daemon.learning.telemetry import Telemetry
 from loadaware.daemon.live_config import LiveConfig
+from loadaware.usage import meter
 from loadaware.usage.samples import Reading, Samples
 from tests.support import objects
 from tests.support.workloads import DAY, GIB, HOUR, remember, replica, run
 from tests.support.world import World
 from watcher.providers import SourceError
-from watcher.providers.prometheus_api import LabelledSeries, Result
+from watcher.providers.prometheus_api import LabelledSeries
 
 WEB = "default/StatefulSet/web"
 
@@ -35,19 +35,16 @@ class Source:
         self.down = False
         self.most_steps = 1000
         self.has_series = True
-        self.stem = "web"
+        self.prefix = "web"
         self.cores = 1.0
         self.pod_metrics = KubeError("no such API", status=404)
 
-    def in_cluster(self, query):
-        return query
-
-    async def query_range(self, query, start, end, step, timeout):
+    async def series(self, query, end, start, step):
         times = np.arange(start, end + 1, step)
         if self.down or len(times) > self.most_steps:
             raise SourceError("too many samples")
-        found = LabelledSeries({"namespace": "default", "stem": self.stem}, times, np.full(len(times), self.cores))
-        return Result([found] if self.has_series else [])
+        found = LabelledSeries({"namespace": "default", "prefix": self.prefix}, times, np.full(len(times), self.cores))
+        return [found] if self.has_series else []
 
     async def close(self):
         pass
@@ -62,7 +59,7 @@ class Source:
 @pytest.fixture
 def source(monkeypatch):
     source = Source()
-    monkeypatch.setattr(service, "PrometheusClient", lambda _: source)
+    monkeypatch.setattr(meter, "PrometheusClient", lambda _: source)
     return source
 
 
@@ -74,7 +71,8 @@ async def running(source, provider="Prometheus"):
     for number in range(4):
         run(world, "web", "a", number)
     parts = SimpleNamespace(history=world.placer.context.history, registry=CollectorRegistry())
-    feeder = HistoryService(LiveConfig(world.config), parts.history, AsyncMock(), source, None, parts.registry)
+    reader = meter.PodMeter(world.config.settings.metric_provider, source, 120)
+    feeder = HistoryService(LiveConfig(world.config), parts.history, AsyncMock(), reader, None, parts.registry)
     task = asyncio.create_task(feeder.run())
     try:
         yield world, parts, feeder
@@ -171,13 +169,13 @@ async def test_with_no_source_estimates_are_requests_and_the_finding_says_why(so
 
 
 async def test_series_that_match_no_running_pod_are_a_fault_until_they_do(source):
-    source.stem = "of-another-cluster"
+    source.prefix = "of-another-cluster"
     async with running(source) as (_, parts, feeder):
         await until(lambda: failing(feeder))
         assert "such as default/?/of-another-cluster, match 0 of the 4 running pods" in failing(feeder)[0]
         figures = ("loadaware_history_silent", "loadaware_history_coverage_ratio")
         assert list(map(parts.registry.get_sample_value, figures)) == [1, 0]
-        source.stem = "web"
+        source.prefix = "web"
         await until(lambda: not failing(feeder))
         assert list(map(parts.registry.get_sample_value, figures)) == [0, 1]
 
@@ -202,8 +200,8 @@ async def test_use_on_a_saturated_node_raises_a_forecast_but_does_not_lower_it(s
     source.cores = 0.2
     async with running(source) as (world, parts, _):
         await until(lambda: parts.registry.get_sample_value("loadaware_history_backfill_ratio") == 1)
-        assert await millicores_after(0.075, 1.0) == 200
-        assert await millicores_after(0.5, 1.0) == 500
+        assert await millicores_after(0.075, 1.06) == 200
+        assert await millicores_after(0.5, 1.06) == 500
         assert await millicores_after(0.075, 0.6) == 75
 
 

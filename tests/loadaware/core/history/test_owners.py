@@ -1,13 +1,13 @@
 import pytest
 
-from loadaware.core.cluster.workload import stem_of
+from loadaware.core.cluster.workload import name_prefix
 from loadaware.core.history.owners import Census, without_kind
 from tests.support import objects
 from tests.support.world import as_pod
 
 UUID = "3f2b8c1e-9a4d-4e7f-b1c2-0d5e6f7a8b9c"
 
-# A lineage; then a pod's name, its controller's kind and name, and two releases or runs to put in the names.
+# A workload; then a pod's name, its controller's kind and name, and two releases or runs to put in the names.
 RUNS = [
     ("Deployment/web", "web-{}-x2k4p", "ReplicaSet", "web-{}", "6d4b9c7f8d", "bcdfghjklm"),
     ("DeploymentConfig/web", "web-{}-x2k4p", "ReplicationController", "web-{}", "3", "14"),
@@ -35,21 +35,21 @@ def census_of(*pods):
     return census
 
 
-@pytest.mark.parametrize(("lineage", "name", "kind", "owner", "earlier", "now"), RUNS)
+@pytest.mark.parametrize(("key", "name", "kind", "owner", "earlier", "now"), RUNS)
 @pytest.mark.parametrize("recase", [str, str.lower, str.upper])
-def test_an_earlier_run_is_filed_where_the_next_finds_it(lineage, name, kind, owner, earlier, now, recase):
-    pod, lineage = pod_of(name, kind, owner, now), f"default/{lineage}"
-    assert pod.lineage == pod_of(name, kind, owner, earlier).lineage == lineage
-    by_name = {"namespace": "default", "stem": stem_of(name.format(earlier))}
+def test_an_earlier_run_is_filed_where_the_next_finds_it(key, name, kind, owner, earlier, now, recase):
+    pod, key = pod_of(name, kind, owner, now), f"default/{key}"
+    assert pod.history_key == pod_of(name, kind, owner, earlier).history_key == key
+    by_name = {"namespace": "default", "prefix": name_prefix(name.format(earlier))}
     by_owner = by_name | ({"owner_kind": kind, "owner_name": owner.format(earlier)} if kind else {})
     for labels in ({key: recase(value) for key, value in each.items()} for each in (by_name, by_owner)):
-        assert census_of(pod).lineage_of_series(labels) == lineage
-        assert Census().lineage_of_series(labels) in (lineage, without_kind(lineage))
+        assert census_of(pod).key_of_series(labels) == key
+        assert Census().key_of_series(labels) in (key, without_kind(key))
 
 
-def test_an_argo_rollout_keeps_its_lineage_and_the_workload_that_stored_ledgers_name():
+def test_an_argo_rollout_keeps_its_history_key_and_the_workload_that_stored_ledgers_name():
     pod = pod_of("web-{}-x2k4p", "ReplicaSet", "web-{}", "6cf78c66c5", "rollouts-pod-template-hash")
-    assert (pod.lineage, pod.workload) == ("default/Deployment/web", "default/ReplicaSet/web-6cf78c66c5")
+    assert (pod.history_key, pod.workload) == ("default/Deployment/web", "default/ReplicaSet/web-6cf78c66c5")
 
 
 @pytest.mark.parametrize(
@@ -63,16 +63,16 @@ def test_an_argo_rollout_keeps_its_lineage_and_the_workload_that_stored_ledgers_
     ],
 )
 def test_names_that_people_chose_are_left_whole(kind, name):
-    assert as_pod(objects.pod(f"{name}-x2k4p", owner=(kind, name))).lineage == f"default/{kind}/{name}"
+    assert as_pod(objects.pod(f"{name}-x2k4p", owner=(kind, name))).history_key == f"default/{kind}/{name}"
 
 
-def test_a_label_names_the_lineage_and_draws_in_the_controllers_earlier_releases():
+def test_a_label_names_the_history_key_and_draws_in_the_controllers_earlier_releases():
     labels = {"loadaware.io/workload": "Shop", "pod-template-hash": "6d4b9c7f8d"}
     pod = as_pod(objects.pod("web-6d4b9c7f8d-x2k4p", owner=("ReplicaSet", "web-6d4b9c7f8d"), labels=labels))
-    assert (pod.lineage, pod.workload) == ("default/Workload/shop", "default/Deployment/web")
-    assert census_of(pod).lineage("default", "web-5f7b8d6c9b") == pod.lineage
-    assert census_of(pod).lineage("default", "web-5f7b8d6c9b", "ReplicaSet", "web-5f7b8d6c9b") == pod.lineage
-    assert Census().lineage("default", "anything", "Workload", "Shop") == pod.lineage
+    assert (pod.history_key, pod.workload) == ("default/Workload/shop", "default/Deployment/web")
+    assert census_of(pod).key("default", "web-5f7b8d6c9b") == pod.history_key
+    assert census_of(pod).key("default", "web-5f7b8d6c9b", "ReplicaSet", "web-5f7b8d6c9b") == pod.history_key
+    assert Census().key("default", "anything", "Workload", "Shop") == pod.history_key
 
 
 def test_pods_that_exist_overrule_guesses():
@@ -83,8 +83,8 @@ def test_pods_that_exist_overrule_guesses():
         "twin-x2k4p": ("DaemonSet", "twin"),
     }
     census = census_of(*(as_pod(objects.pod(name, owner=owner)) for name, owner in owners.items()))
-    assert census.lineage("default", "cache-redis6") == "default/StatefulSet/cache-redis6"
+    assert census.key("default", "cache-redis6") == "default/StatefulSet/cache-redis6"
     bare = "bare-7c9d8b6f5d"
-    assert census.lineage("default", bare, "ReplicaSet", bare) == f"default/ReplicaSet/{bare}"
-    assert census.lineage("default", "twin") is None
-    assert census.lineage("default", "twin", "DaemonSet", "twin") == "default/DaemonSet/twin"
+    assert census.key("default", bare, "ReplicaSet", bare) == f"default/ReplicaSet/{bare}"
+    assert census.key("default", "twin") is None
+    assert census.key("default", "twin", "DaemonSet", "twin") == "default/DaemonSet/twin"
