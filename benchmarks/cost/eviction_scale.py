@@ -31,7 +31,7 @@ def build(nodes, pods_per_node):
     template, labels = as_pod(objects.pod("p", running_since=world.now - 7200)), {}
     for n in range(nodes * pods_per_node):
         app = f"app-{n // REPLICAS}"
-        identity = {"uid": f"uid-{n}", "name": f"pod-{n}", "workload": app, "lineage": app}
+        identity = {"uid": f"uid-{n}", "name": f"pod-{n}", "workload": app, "history_key": app}
         identity |= {"labels": labels.setdefault(app, {"app": app}), "owner": Owner("ReplicaSet", app, app)}
         world.cluster.set_pod(msgspec.structs.replace(template, node_name=names[n % nodes], **identity))
     history, apps = world.placer.context.history, sorted({pod.workload for pod in world.cluster.pods.values()})

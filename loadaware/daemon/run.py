@@ -18,6 +18,7 @@ async def run_daemon(daemon: Daemon) -> None:
     config, settings, jobs = daemon.live.config, daemon.live.settings, daemon.jobs
     async with AsyncExitStack() as stack:
         stack.push_async_callback(daemon.watcher.close)
+        stack.push_async_callback(daemon.meter.close)
         listeners = plan_listeners(settings)
         for note in config.notes:
             log.info("%s", note)

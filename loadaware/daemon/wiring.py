@@ -79,17 +79,19 @@ class Daemon:
         self.waker = waker = Waker(live, placer, sync, kube, registry)
         observing = Observing(live, placer, sync, leadership)
         self.decisions = decisions = Decisions(live, placer, leadership)
+        self.meter = meter = PodMeter(settings.metric_provider, kube, settings.stale_after)
         evictor = Evictor(placer, settings.eviction)
-        self.eviction = EvictionService(live, evictor, pools, sync, watches, leadership, kube, namespace, registry)
+        self.eviction = EvictionService(
+            live, evictor, meter, pools, sync, watches, leadership, kube, namespace, registry
+        )
         self.capacity = CapacityService(live, self.history, pools, sync, leadership, kube, namespace)
         events = DecisionEvents(live, decisions.log, kube, registry)
-        meter = PodMeter(settings.metric_provider, kube, settings.stale_after)
         metrics = Metrics(live, placer, pools, sync, problems.findings, registry)
         self.jobs: list[Job] = [
             sync,
             RelatedWatches(placer.feasibility.related, watches),
             PluginTasks(live, placer, watches, kube, namespace, waker.wake),
-            HistoryService(live, self.history, sync, kube, watcher.provider, registry),
+            HistoryService(live, self.history, sync, meter, watcher.provider, registry),
             extender,
             NewNodes(allow_for_other_pods(placer), sync),
             Binder(live, placer, sync, kube, registry),

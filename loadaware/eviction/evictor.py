@@ -173,7 +173,7 @@ class Evictor:
         # Creation times are whole seconds, so the last victim's replacement may be as new as this one's will be.
         claimed = {other.replacement for other in self.ledger.evictions if self.now - other.at < _SAME_MOMENT}
         cpu, memory = use_of(self.cluster, self.cluster.rows.find([move.source]).item())
-        lineage = self._history.lineage_of(pod)
+        lineage = self._history.key_of(pod)
         eviction = Eviction(
             uid=pod.uid,
             pod=pod.key,

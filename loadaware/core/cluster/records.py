@@ -15,7 +15,7 @@ from loadaware.core.cluster.demand import Amounts, Demand, demand_of, parse_amou
 from loadaware.core.cluster.limits import LONGEST_NAME, TooLarge, at_most
 from loadaware.core.cluster.sharing import Shared, SharedMapping
 from loadaware.core.cluster.startup import probe_allowance
-from loadaware.core.cluster.workload import lineage_of, workload_of
+from loadaware.core.cluster.workload import history_key_of, workload_of
 
 DEFAULT_SCHEDULER: Final = "default-scheduler"
 ANY_ADDRESS: Final = "0.0.0.0"
@@ -69,7 +69,7 @@ class Pod(msgspec.Struct, frozen=True, gc=False, kw_only=True):
     # "namespace/Kind/name", the same across a Deployment's rollouts and a CronJob's runs.
     workload: str
     # Whose history predicts this pod, in the same form. By default its workload's.
-    lineage: str = ""
+    history_key: str = ""
     owner: Owner | None = None
     labels: Mapping[str, str] = {}
     annotations: Mapping[str, str] = {}
@@ -100,8 +100,8 @@ class Pod(msgspec.Struct, frozen=True, gc=False, kw_only=True):
     unjudged: str = ""
 
     def __post_init__(self) -> None:
-        if not self.lineage:
-            msgspec.structs.force_setattr(self, "lineage", self.workload)
+        if not self.history_key:
+            msgspec.structs.force_setattr(self, "history_key", self.workload)
 
     @property
     def key(self) -> str:
@@ -173,7 +173,7 @@ def pod_record(raw: wire.PodObject) -> Pod:
         name=metadata.name,
         demand=demand,
         workload=workload_of(metadata),
-        lineage=lineage_of(metadata),
+        history_key=history_key_of(metadata),
         owner=owner,
         labels=labels,
         annotations=annotations,

@@ -53,12 +53,13 @@ class Passes:
         namespace: str,
         evictor: Evictor,
         enforcer: Enforcer,
+        meter: PodMeter,
     ) -> None:
         self._live, self._cluster, self._pools = live, evictor.cluster, pools
         self._sync, self._evictor, self._enforcer = sync, evictor, enforcer
         settings = live.settings
         self.store = LedgerStore(evictor, kube, namespace, settings.eviction.ledger_name)
-        self.meter = PodMeter(settings.metric_provider, kube, settings.stale_after)
+        self.meter = meter
         self._kube = kube
         # The API server's clock less the monotonic one at the last pass, and the monotonic time of its last jump.
         self._server_epoch: float | None = None

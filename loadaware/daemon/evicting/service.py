@@ -29,6 +29,7 @@ from loadaware.eviction.hot_nodes import Stop
 from loadaware.eviction.report import Report, backoff_rows, mismatches, payoff_row, recent_rows
 from loadaware.eviction.settings import Mode
 from loadaware.eviction.victims import EvictionPlan
+from loadaware.usage.meter import PodMeter
 
 log = logging.getLogger(__name__)
 
@@ -56,6 +57,7 @@ class EvictionService(Job):
         self,
         live: LiveConfig,
         evictor: Evictor,
+        meter: PodMeter,
         pools: Pools,
         sync: ClusterSync,
         watches: Watches,
@@ -72,7 +74,7 @@ class EvictionService(Job):
         self._metrics = EvictionMetrics(registry)
         self._metrics.show(self.report)
         self._enforcer = Enforcer(live, leadership, kube, evictor, self._metrics)
-        self._passes = Passes(live, pools, sync, kube, namespace, evictor, self._enforcer)
+        self._passes = Passes(live, pools, sync, kube, namespace, evictor, self._enforcer, meter)
         self._serves_extender = any(listener.extender_routes for listener in plan_listeners(self._live.settings))
         self._throttle = Throttle()
         self._problems: dict[str, Finding] = {}
@@ -86,17 +88,14 @@ class EvictionService(Job):
 
     async def run(self) -> None:
         """A reload can change the mode. While it is off, nothing is watched, and only leftover taints are removed."""
-        try:
-            while True:
-                while self._mode == "off":
-                    await self._sync.until_ready()
-                    await self._publish(PassResult(tainted_nodes=len(await self._passes.keep_taints(()))))
-                    pause = self._live.settings.poll_interval
-                    await until(lambda: self._mode != "off", self._live.changes, timeout=pause)
-                await self._run_until_off()
-                self._evictor.stand_down()
-        finally:
-            await self._passes.meter.close()
+        while True:
+            while self._mode == "off":
+                await self._sync.until_ready()
+                await self._publish(PassResult(tainted_nodes=len(await self._passes.keep_taints(()))))
+                pause = self._live.settings.poll_interval
+                await until(lambda: self._mode != "off", self._live.changes, timeout=pause)
+            await self._run_until_off()
+            self._evictor.stand_down()
 
     @property
     def _mode(self) -> Mode:

@@ -58,12 +58,6 @@ class NodeApi(Job):
             web.get("/api/v1/pods", self._search),
         ]
 
-    async def run(self) -> None:
-        try:
-            await asyncio.Future()
-        finally:
-            await self._meter.close()
-
     async def _explain(self, request: web.Request) -> web.Response:
         name = request.match_info["name"]
         measured = await self._measure(name) if name in self._cluster.nodes else None

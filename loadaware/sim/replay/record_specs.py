@@ -6,8 +6,8 @@ from collections.abc import Awaitable, Callable
 from typing import Final
 
 from loadaware.core.cluster.load import RESOURCES
-from loadaware.core.cluster.workload import stem_of, without_generated
-from loadaware.core.history.owners import lineage_by_names
+from loadaware.core.cluster.workload import name_prefix, without_generated
+from loadaware.core.history.owners import history_key_by_names
 from loadaware.sim.replay.record_containers import ContainerSpec
 from loadaware.sim.replay.recording import PodKey, Shape
 from loadaware.usage.queries import owners
@@ -58,7 +58,9 @@ async def read_shapes(ask: Ask, seconds: int, step: int) -> Callable[[PodKey], S
     workloads = {}
     for series in await ask(f"last_over_time(({owners(label_first=False)})[{seconds}s:{min(step, 60)}s])"):
         namespace, name, owner = labels_of(series, "namespace", "pod", "owner_name")
-        workloads[namespace, name] = lineage_by_names(namespace, series.labels["owner_kind"], owner, stem_of(name))
+        workloads[namespace, name] = history_key_by_names(
+            namespace, series.labels["owner_kind"], owner, name_prefix(name)
+        )
 
     def shape_of(pod: PodKey) -> Shape:
         # Not every set-up keeps the uid label on these series.

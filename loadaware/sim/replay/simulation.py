@@ -247,7 +247,7 @@ def _pod_template(scenario: Scenario, row: int, scheduler: str) -> Pod:
         owner=None if controller == "Pod" else owner,
         nodeSelector={_POOL: pool} if (pool := str(scenario.workload_pool[row])) else None,
     )
-    return structs.replace(objects.as_pod(manifest), workload=workload, lineage=workload)
+    return structs.replace(objects.as_pod(manifest), workload=workload, history_key=workload)
 
 
 def _quantities(cores: float, size: float) -> dict[str, str]:

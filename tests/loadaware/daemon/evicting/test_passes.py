@@ -36,8 +36,8 @@ def dry_run(hot_nodes, clock=IN_STEP):
     enforcer = Enforcer(
         world.config, SimpleNamespace(holds_lease=True), kube, world.evictor, EvictionMetrics(CollectorRegistry())
     )
-    passes = Passes(world.config, pools, sync, kube, "default", world.evictor, enforcer)
-    passes.meter.measure = measure
+    meter = SimpleNamespace(measure=measure)
+    passes = Passes(world.config, pools, sync, kube, "default", world.evictor, enforcer, meter)
     passes.store.synced = world.evictor.budgets.synced = True
     return passes, [nodes, pods, scores, world.evictor.budgets, passes.store], calls
 
