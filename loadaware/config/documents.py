@@ -36,6 +36,15 @@ def parse_documents(content: bytes) -> list[dict[str, Any]]:
     return documents
 
 
+def objects_in(documents: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """With the items in place of each List, which is how `kubectl get` gives several objects."""
+    objects = []
+    for document in documents:
+        items = document.get("items") if document.get("kind") == "List" else None
+        objects += [item for item in items if isinstance(item, dict)] if isinstance(items, list) else [document]
+    return objects
+
+
 def _parse(content: bytes) -> list[Any]:
     try:
         return list(yaml.load_all(content, _Loader))

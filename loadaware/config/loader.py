@@ -1,5 +1,6 @@
 """One way from a file, the environment and flags to a validated configuration, for every command."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -12,7 +13,7 @@ from loadaware.base.errors import ConfigError, nearest, validate
 from loadaware.base.settings import Settings
 from loadaware.config import kube_scheduler
 from loadaware.config.clusternet import read_clusternet
-from loadaware.config.documents import parse_documents, read_documents
+from loadaware.config.documents import objects_in, parse_documents, read_documents
 from loadaware.config.model import Configuration, ProfileSettings
 from loadaware.config.profiles import OWN, resolve_profile, unused_arguments
 from loadaware.core.scoring.registry import plugin_class
@@ -23,6 +24,7 @@ from watcher.settings import ProviderSettings
 from watcher.snapshot import WINDOWS
 
 _KINDS = ("Configuration", "KubeSchedulerConfiguration", "SchedulerConfiguration")
+_NAMES_A_KIND = re.compile(rf"""kind["']?\s*:\s*["']?({"|".join(_KINDS)})\b""")
 
 
 @dataclass(frozen=True)
@@ -57,8 +59,7 @@ def load_config(path: Path | None) -> Config:
     if path is None:
         return config_from({})
     try:
-        document = _sole(read_documents(path))
-        return config_from(_inside(document) if document.get("kind") == "ConfigMap" else document)
+        return config_from(_configuration_in(read_documents(path)))
     except ConfigError as error:
         raise ConfigError("\n".join(f"{path}: {line}" for line in str(error).splitlines())) from None
 
@@ -104,22 +105,31 @@ def _by_key(section: Settings | Mapping[str, Any]) -> dict[str, Any]:
     return {to_camel(name): value for name, value in dict(section).items() if name in given}
 
 
-def _sole(documents: list[dict[str, Any]]) -> dict[str, Any]:
-    if len(documents) > 1:
-        raise ConfigError(f"expected one YAML document, found {len(documents)}")
-    return documents[0]
+def _configuration_in(documents: list[dict[str, Any]]) -> dict[str, Any]:
+    """Upstream ships a scheduler's configuration in a ConfigMap, often in one file with its Deployment."""
+    objects = objects_in(documents)
+    if len(objects) == 1 and objects[0].get("kind") != "ConfigMap":
+        return objects[0]
+    entries = [entry for found in objects if found.get("kind") == "ConfigMap" for entry in _entries(found)]
+    # Beside other objects or entries, only a kind tells a configuration from another program's file.
+    alone = len(objects) == len(entries) == 1
+    configurations = [found for found in objects if found.get("kind") in _KINDS]
+    for key, text in entries:
+        if alone or _NAMES_A_KIND.search(text):
+            try:
+                configurations += parse_documents(text.encode(errors="replace"))
+            except ConfigError as error:
+                raise ConfigError(f"data.{key}: {error}") from None
+    # A second document without a kind is more likely a part of ours than somebody else's.
+    if len(configurations) != 1 or not all("kind" in found for found in objects):
+        count = len(configurations) + sum("kind" not in found for found in objects)
+        raise ConfigError(f"expected one configuration, as a YAML document or a ConfigMap's entry, but found {count}")
+    return configurations[0]
 
 
-def _inside(config_map: dict[str, Any]) -> dict[str, Any]:
-    """Upstream ships a scheduler's configuration in a ConfigMap, and `kubectl get` gives it back in one."""
+def _entries(config_map: dict[str, Any]) -> list[tuple[str, str]]:
     data = config_map.get("data")
-    if not isinstance(data, dict) or [type(text) for text in data.values()] != [str]:
-        raise ConfigError("data: a ConfigMap must have exactly one entry, with the configuration as its text")
-    [(key, text)] = data.items()
-    try:
-        return _sole(parse_documents(text.encode(errors="replace")))
-    except ConfigError as error:
-        raise ConfigError(f"data.{key}: {error}") from None
+    return [(key, text) for key, text in data.items() if isinstance(text, str)] if isinstance(data, dict) else []
 
 
 def _own(document: dict[str, Any]) -> Config:

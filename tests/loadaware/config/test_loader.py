@@ -39,6 +39,19 @@ def test_every_example_loads_and_gives_a_scheduler_configuration(path):
     assert scheduler_config(load_config(path), "http://127.0.0.1:2020", None, ClientTls())["extenders"]
 
 
+def test_a_whole_manifest_gives_the_configuration_in_its_config_map(load):
+    def config_map(**data):
+        return {"apiVersion": "v1", "kind": "ConfigMap", "data": data}
+
+    ours = config_map(config=TRIMARAN.read_text(), script="\t{ not YAML")
+    others = [{"kind": "ServiceAccount"}, config_map(rules="groups: []"), {"kind": "Deployment"}]
+    assert load(yaml.safe_dump_all([*others, ours])) == load_config(TRIMARAN)
+    assert load(yaml.safe_dump({"kind": "List", "items": [ours, *others]})) == load_config(TRIMARAN)
+    for objects, count in ((others, 0), ([ours, ours], 2)):
+        with pytest.raises(ConfigError, match=f"expected one configuration.* found {count}"):
+            load(yaml.safe_dump_all(objects))
+
+
 def test_the_main_example_shows_the_defaults():
     example, default = load_config(ROOT / "config" / "loadaware.yaml"), load_config(None)
     assert example.profiles == default.profiles
@@ -85,7 +98,7 @@ def test_a_file_of_a_released_format_opens_whole(path):
         ("apiVersion: loadaware.io/v9", "apiVersion"),
         ("kind: KubeSchedulerConfig", "did you mean KubeSchedulerConfiguration?"),
         ("staleAfter: 1m\nstaleAfter: 2m", "line 2: the key staleAfter appears twice"),
-        ("staleAfter: 1m\n---\nevictAfter: 2m", "expected one YAML document, found 2"),
+        ("staleAfter: 1m\n---\nevictAfter: 2m", "but found 2"),
         ("extender:\n\tshadow: true", "line 2, column 1: not valid YAML"),
         ("# nothing\n", "the file is empty"),
         ("- a list", "expected a mapping"),

@@ -45,7 +45,7 @@ def test_a_file_may_be_inside_its_config_map(tmp_path):
 
     assert load({"scheduler.yaml": yaml.safe_dump(FILES["Peaks"])}) == config_from(FILES["Peaks"])
     for data in (None, {"a": "x: 1", "b": "x: 1"}, {"a": 1}):
-        with pytest.raises(ConfigError, match="exactly one entry"):
+        with pytest.raises(ConfigError, match="expected one configuration"):
             load(data)
     with pytest.raises(ConfigError, match=r"data\.a: line 1, column 1: not valid YAML"):
         load({"a": "\tx"})
