@@ -69,7 +69,7 @@ async def test_behind_a_prefix_it_shows_nodes_holds_decisions_and_the_plan_and_o
         await expect(page.locator("#node h2")).to_have_text("node-07needs relief: CPU")
         await expect(page.locator("#eviction tbody tr").first).to_contain_text("media/transcoder")
         await expect(page.locator("#eviction tbody tr").first).to_contain_text("would evict → node-")
-        await expect(page.locator("#eviction")).to_contain_text("threshold 90%")
+        await expect(page.locator("#eviction")).to_contain_text("threshold 80%")
         await expect(page.locator("#node .answer")).to_contain_text("media/transcoder")
         await expect(page.locator("#decisions summary")).to_contain_text(f"default/newcomer{picked}being bound")
 
@@ -134,6 +134,36 @@ async def test_an_eviction_that_was_not_needed_gets_no_credit_for_a_cool_node(pa
     async with daemon_on(bare_cluster([(0.5, 0.5)] * 2)) as daemon:
         await page.goto(daemon.url)
         await expect(page.locator("#eviction tbody td:last-child")).to_have_text(["cooled", "cooled anyway"])
+
+
+async def test_an_engineer_woken_at_night_sees_the_trend_the_heat_and_the_right_names(page):
+    cluster = bare_cluster([(0.97, 0.3), (0.2, 0.2)], scrape_interval=1)
+    names = [f"ip-10-0-12-{number}.eu-west-1.compute.internal" for number in (34, 35)]
+    cluster.api.put("/api/v1/nodes", objects.node(names[0], ready=False))
+    cluster.api.put("/api/v1/nodes", objects.node(names[1]))
+    async with daemon_on(cluster, {"evictAfter": "1h"}) as daemon:
+        await daemon.put_pod(objects.pod("never-decided"), "node-02")
+        await page.goto(daemon.url)
+        # Not flagged yet, and yet not all clear.
+        await expect(page.locator("#node h2")).to_have_text("node-01hot: CPU")
+        await expect(page.locator("#summary")).to_contain_text("Hot nodes10 flagged")
+        await expect(page.locator("#summary")).to_contain_text("1 not ready")
+        await expect(page.locator("#eviction")).to_contain_text(
+            "not for long enough to be flagged: 1. node-01 is at 97%"
+        )
+        await expect(page.locator("#top a")).to_have_text(["node-01", "node-02", "ip-10-0-12-34", "ip-10-0-12-35"])
+        await expect(page.locator("#capacity summary")).to_contain_text("default has")
+        for chart in ("#node .trend", "#capacity .trend >> nth=0", "#capacity .trend >> nth=1"):
+            await expect(page.locator(chart)).to_have_js_property("naturalWidth", 410)
+
+        for _ in range(6):
+            await page.keyboard.press("Tab")
+        await expect(page.locator("#node")).to_be_focused()
+
+        await page.locator("#search").fill("never-decided")
+        await expect(page.locator("#matches")).to_have_text("1 of 4 match")
+        await expect(page.locator("#top a")).to_have_text(["node-02"])
+        assert page.problems == []
 
 
 async def test_five_thousand_nodes_fit_on_one_screen_and_each_can_be_found(page):

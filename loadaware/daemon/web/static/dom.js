@@ -39,10 +39,30 @@ export function table(headers, rows, kind = "") {
   return el("div.scroll", el(`table.${kind}`, el("thead", head), body));
 }
 
-// Long names differ at their end, so it is their start that is cut.
-export const tail = (name, tag = "span") => Object.assign(el(`${tag}.tail`, el("bdi", name)), { title: name });
+// By node name: the part that tells it from the others.
+const shortNames = new Map();
+export const shortName = (name) => shortNames.get(name) ?? name;
+
+// Names such as ip-10-0-12-34.eu-west-1.compute.internal lose their domain, as far as they still differ without it.
+export function shortenNames(names) {
+  shortNames.clear();
+  let left = names.filter((name) => !/^[\d.]+$/.test(name));
+  for (let labels = 1; left.length && labels < 10; labels++) {
+    const groups = Map.groupBy(left, (name) => name.split(".", labels).join("."));
+    left = [];
+    for (const [start, alike] of groups) alike.length === 1 ? shortNames.set(alike[0], start) : left.push(...alike);
+  }
+}
+
+// What is still too long differs at its end, so it is the start that is cut.
+export const tail = (name, tag = "span") => Object.assign(el(`${tag}.tail`, el("bdi", shortName(name))), { title: name });
 export const nodeAddress = (name) => `#${new URLSearchParams({ node: name })}`;
 export const nodeLink = (name) => (name ? keyed(name, Object.assign(tail(name, "a"), { href: nodeAddress(name) })) : null);
+// The address changes every ten seconds, which makes the browser ask again.
+export function trend(description, query) {
+  const src = `api/v1/trend?${new URLSearchParams({ ...query, at: Math.floor(Date.now() / 10_000) })}`;
+  return Object.assign(el("img.trend"), { alt: description, src });
+}
 export const quiet = (text) => el("p.quiet", text);
 export const badge = (text, tone = "quiet") => el(`span.badge.${tone}`, text);
 

@@ -24,7 +24,14 @@ function verdict(plan, nodes) {
     return el("p.warn", `Cannot tell whether ${count(unseen.length)} of ${count(nodes.length)} nodes need relief: they have no fresh metrics.`, last);
   }
   if (!plan.time || plan.stopped.length) return !plan.nodes.length && el("p.warn", "Cannot tell whether a node needs relief.");
-  return !plan.nodes.length && quiet("No node needs relief.");
+  return !plan.nodes.length && !heating(nodes) && quiet("No node needs relief.");
+}
+
+// A node is flagged only after some minutes above its threshold.
+function heating(nodes) {
+  const hot = nodes.filter((node) => node.hot.length && !node.needEvict.length);
+  const named = hot.slice(0, MOST_NAMED).map((node) => el("span", " ", nodeLink(node.name), ` is at ${percent(Math.max(node.cpu, node.mem))}.`));
+  return hot.length > 0 && el("p.warn", `Hot, but not for long enough to be flagged: ${count(hot.length)}.`, named);
 }
 
 export function evictionPanel(plan, status, nodes) {
@@ -36,7 +43,7 @@ export function evictionPanel(plan, status, nodes) {
   const pools = Object.entries(status.thresholds).map(([pool, thresholds]) => `${thresholdsOf(thresholds) || "none"} in ${pool}`);
   const part = (key, ...children) => keyed(key, el("div", ...children));
   return [
-    part("state", plan.stopped.map((each) => el("p.bad", `Stopped: ${each.message}`)), plan.warnings.map((text) => el("p.warn", text)), verdict(plan, nodes)),
+    part("state", plan.stopped.map((each) => el("p.bad", `Stopped: ${each.message}`)), plan.warnings.map((text) => el("p.warn", text)), heating(nodes), verdict(plan, nodes)),
     part("nodes", hot.map((node) => keyed(node.name, el("p", nodeLink(node.name), ` (${levels(node, status.hysteresis)}): ${node.summary}`)))),
     part("victims", victims.length > 0 && table(["Node", "Pod", ">CPU", ">Memory", "Plan"], victims.map(victimRow), "cards")),
     part("notes",

@@ -1,6 +1,6 @@
 // One tile for each node, on a canvas, since thousands of elements would make every refresh slow.
 
-import { count, el } from "./dom.js";
+import { count, el, shortName } from "./dom.js";
 import { isPointedAt } from "./patch.js";
 
 const HEADING = 22;
@@ -161,19 +161,22 @@ function drawTile(pen, theme, tile, cell, measure) {
     ink = 0.3 * red + 0.59 * green + 0.11 * blue > 135 ? "#141920" : "#fff";
   }
   if (node.needEvict.length) outline(pen, tile, cell, theme.text, cell.labelled ? 2 : 1);
+  else if (node.hot.length || !node.ready) {
+    pen.setLineDash(cell.labelled ? [5, 3] : [2, 1]);
+    outline(pen, tile, cell, theme.text, cell.labelled ? 2 : 1);
+    pen.setLineDash([]);
+  }
   if (!cell.labelled) return;
   pen.fillStyle = ink;
   pen.font = `11px ${theme.font}`;
-  pen.fillText(shortened(pen, node.name, width - 14), x + 7, y + 15);
+  pen.fillText(shortened(pen, shortName(node.name), width - 14), x + 7, y + 15);
   pen.font = `600 14px ${theme.font}`;
-  pen.fillText(heat === null ? (node.state === "fresh" ? "–" : "cannot tell") : measure.text(node), x + 7, y + 32);
+  pen.fillText(!node.ready ? "not ready" : heat === null ? (node.state === "fresh" ? "–" : "cannot tell") : measure.text(node), x + 7, y + 32);
 }
 
-// Names such as ip-10-0-1-2.eu-west-1.compute.internal differ at the end of their first label.
 function shortened(pen, name, width) {
   if (pen.measureText(name).width <= width) return name;
-  let kept = /^[\d.]+$/.test(name) ? name : name.split(".")[0];
-  if (pen.measureText(kept).width <= width) return kept;
+  let kept = name;
   while (kept.length > 1 && pen.measureText(`…${kept}`).width > width) kept = kept.slice(1);
   return `…${kept}`;
 }

@@ -1,6 +1,6 @@
 // One node: why it is as loaded as it is.
 
-import { badge, bytes, cores, duration, el, keyed, nodeLink, percent, quiet, RESOURCE_NAMES, table, thresholdsOf } from "./dom.js";
+import { badge, bytes, cores, duration, el, keyed, nodeLink, percent, quiet, RESOURCE_NAMES, table, thresholdsOf, trend } from "./dom.js";
 
 export const nodeBadges = (node) =>
   [
@@ -8,6 +8,7 @@ export const nodeBadges = (node) =>
     !node.ready && badge("not ready", "warn"),
     node.cordoned && badge("cordoned", "warn"),
     ...node.needEvict.map((resource) => badge(`needs relief: ${RESOURCE_NAMES[resource]}`, "bad")),
+    ...node.hot.filter((resource) => !node.needEvict.includes(resource)).map((resource) => badge(`hot: ${RESOURCE_NAMES[resource]}`, "bad")),
   ].filter(Boolean);
 
 const amount = ({ cpuCores, memoryBytes }) => (cpuCores === null || memoryBytes === null ? "cannot tell" : `${cores(cpuCores)} cores, ${bytes(memoryBytes)}`);
@@ -30,7 +31,7 @@ function podRow(pod) {
 function windows(detail) {
   const row = (signal) => {
     const show = (value) => (signal.name in RESOURCE_NAMES || value === null ? percent(value) : String(+value.toPrecision(3)));
-    const mean = (each) => el("span", show(each.mean), each.std !== null && el("span.quiet", ` ±${show(each.std).replace("%", "")}`));
+    const mean = (span) => el("span", show(span.mean), span.std !== null && el("span.quiet", ` ±${show(span.std).replace("%", "")}`));
     return [signal.name, RESOURCE_NAMES[signal.name] ?? signal.name, show(signal.latest), ...signal.windows.map(mean)];
   };
   return table(["", detail.node.state === "fresh" ? ">Now" : ">Last seen", ">5 min", ">10 min", ">15 min"], detail.signals.map(row));
@@ -44,13 +45,14 @@ export function nodePanel(detail, account) {
   return keyed(node.name, el("div",
     el("h2", node.name, el("span", nodeBadges(node))),
     quiet(`${+detail.cpuCores.toFixed(1)} cores · ${bytes(detail.memoryBytes)} · ${node.pods} pods · ${age}`),
+    trend("CPU and memory use over the last hours", { node: node.name }),
     el(node.state === "fresh" ? "p.answer" : "p.answer.warn", account.summary),
     el("div",
       node.state !== "fresh" && el("p.warn", "Without fresh metrics it is scored from requests, and never evicted from."),
       fact("Load that no pod explains", amount(account.unexplained)),
       fact("Still to arrive", isAny(account.expected) ? amount(account.expected) : "nothing"),
       isAny(account.departed) && fact("Gone, but still in the metrics", amount(account.departed)),
-      fact("Eviction threshold", thresholdsOf(account.thresholds) || "none"),
+      fact("Hot above", thresholdsOf(account.thresholds) || "none"),
       fact("Eviction", account.eviction),
       account.notes.map((text) => el("p.warn", text)),
     ),

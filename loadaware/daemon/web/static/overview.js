@@ -17,16 +17,18 @@ export function summary(status, nodes) {
   const figure = (title, value, detail, tone = "") => el("div.figure", el("span.quiet", title), el(`strong.${tone}`, value), detail);
   const number = (test) => nodes.filter(test).length;
   const lacking = ["stale", "unknown"].map((state) => [number((node) => node.state === state), state]).filter(([n]) => n);
-  const states = el("span.warn", lacking.map(([n, state]) => `${count(n)} ${state}`).join(", "));
+  const unwell = [[number((node) => !node.ready), "not ready"], ...lacking].filter(([n]) => n);
+  const states = el("span.warn", unwell.map(([n, state]) => `${count(n)} ${state}`).join(", "));
   const use = (title, totals) =>
     figure(title, totals ? percent(totals.used) : "cannot tell", el("span.quiet", totals ? `${percent(totals.requested)} requested` : "no fresh metrics"));
   const flagged = number((node) => node.needEvict.length);
+  const hot = number((node) => node.hot.length || node.needEvict.length);
   const called = status.lastCalledAt === null ? "never" : `${duration(Math.max(status.time - status.lastCalledAt, 0))} ago`;
   return [
-    figure("Nodes", count(nodes.length), lacking.length ? states : el("span.quiet", nodes.length ? "all fresh" : "none listed")),
+    figure("Nodes", count(nodes.length), unwell.length ? states : el("span.quiet", nodes.length ? "all ready and fresh" : "none listed")),
     use("CPU in use", status.cpu),
     use("Memory in use", status.mem),
-    figure("Need relief", flagged || !lacking.length ? count(flagged) : "cannot tell", el("span.quiet", "above a threshold"), flagged ? "bad" : ""),
+    figure("Hot nodes", hot || !lacking.length ? count(hot) : "cannot tell", el("span.quiet", `${count(flagged)} flagged for relief`), hot ? "bad" : ""),
     figure("Pods", count(status.pods), el("span.quiet", `${count(status.holds)} recent changes`)),
     figure("Scheduler called", called, el("span.quiet", "on this replica")),
   ];

@@ -60,7 +60,7 @@ function patchNode(node, wanted) {
     return node;
   }
   for (const name of node.getAttributeNames()) if (name !== "open" && !wanted.hasAttribute(name)) node.removeAttribute(name);
-  for (const { name, value } of wanted.attributes) if (node.getAttribute(name) !== value) node.setAttribute(name, value);
+  for (const { name, value } of wanted.attributes) if (name !== "open" && node.getAttribute(name) !== value) node.setAttribute(name, value);
   patchChildren(node, [...wanted.childNodes]);
   return node;
 }

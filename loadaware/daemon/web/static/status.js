@@ -1,7 +1,8 @@
 // Fetches the daemon's state and keeps the page in step with it.
 
+import { capacityPanel } from "./capacity_panel.js";
 import { decisionsPanel, observedPanel, podsPanel } from "./decisions_panel.js";
-import { byId, clock, count, el, fill, keyed, nodeAddress, percent, quiet } from "./dom.js";
+import { byId, clock, count, el, fill, keyed, nodeAddress, percent, quiet, shortenNames } from "./dom.js";
 import { evictionPanel } from "./eviction_panel.js";
 import { HeatMap } from "./heatmap.js";
 import { nodePanel } from "./node_panel.js";
@@ -41,6 +42,8 @@ let status = null;
 let places = new Map();
 // Shown until the reader picks a node. It is chosen once, so that the panel does not jump about.
 let firstNode = null;
+// The nodes of the pods that the search has found. They stay on the map.
+let nodesOfPods = new Set();
 
 const searched = () => byId("search").value.trim().toLowerCase();
 const chosenNode = () => new URLSearchParams(location.hash.slice(1)).get("node") ?? firstNode;
@@ -80,8 +83,19 @@ function loadDecisions() {
 async function loadPods() {
   const search = searched();
   byId("pods").parentElement.hidden = !search;
-  if (search) await load("pods", [`pods?${new URLSearchParams({ search })}`], (reply) => podsPanel(reply, search));
+  if (!search) return;
+  await load("pods", [`pods?${new URLSearchParams({ search })}`], (reply) => {
+    if (search === searched()) nodesOfPods = new Set(reply.pods.map((pod) => pod.node));
+    drawNodes({ keepPlaces: map.inUse });
+    return podsPanel(reply, search);
+  });
 }
+
+const loadCapacity = () =>
+  load("capacity", ["capacity"], (report) => {
+    fill("capacity-mode", report.mode);
+    return capacityPanel(report);
+  });
 
 const loadEviction = () =>
   load("eviction", ["evictions"], (plan) => {
@@ -94,7 +108,7 @@ async function loadObserved() {
   if (status.observing) await load("observed", ["observed"], observedPanel);
 }
 
-const matchingNodes = () => nodes.filter((node) => node.terms.includes(searched()));
+const matchingNodes = () => nodes.filter((node) => node.terms.includes(searched()) || nodesOfPods.has(node.name));
 
 function drawNodes({ keepPlaces = false } = {}) {
   const [text, measure] = [searched(), MEASURES[byId("measure").selectedIndex]];
@@ -118,10 +132,11 @@ function drawNodes({ keepPlaces = false } = {}) {
 }
 
 function show() {
+  shortenNames(status.nodes.name);
   const columns = Object.entries(status.nodes);
   nodes = status.nodes.name.map((_, index) => {
     const node = Object.fromEntries(columns.map(([field, values]) => [field, values[index]]));
-    const marks = [node.state, node.needEvict.length ? "flagged needs relief" : "", node.cordoned ? "cordoned" : ""];
+    const marks = [node.state, node.needEvict.length ? "flagged needs relief" : "", node.hot.length ? "hot" : "", node.ready ? "" : "not ready", node.cordoned ? "cordoned" : ""];
     return Object.assign(node, { terms: [node.name, node.zone, ...marks].join("\n").toLowerCase() });
   });
   if (!nodes.some((node) => node.name === firstNode)) firstNode = [...nodes].sort(byHeat(MEASURES[0]))[0]?.name ?? null;
@@ -176,6 +191,7 @@ async function openSoleMatch() {
 
 let typing;
 byId("search").addEventListener("input", () => {
+  nodesOfPods = new Set();
   drawNodes();
   clearTimeout(typing);
   typing = setTimeout(() => Promise.all([loadDecisions(), loadPods()]), TYPING_MS);
@@ -194,6 +210,6 @@ matchMedia("(prefers-color-scheme: dark)").addEventListener("change", drawNodes)
 let panelsStarted = false;
 keepLoading(async () => {
   await loadStatus();
-  if (status && !panelsStarted) [loadNode, loadDecisions, loadPods, loadEviction, loadObserved].forEach(keepLoading);
+  if (status && !panelsStarted) [loadNode, loadDecisions, loadPods, loadCapacity, loadEviction, loadObserved].forEach(keepLoading);
   panelsStarted ||= Boolean(status);
 });
