@@ -57,17 +57,11 @@ class TlsSettings(Settings):
 class Queries(Settings):
     """Replacements for the built-in queries, in the source's own language."""
 
-    cpu: Query | None = None
-    memory: Query | None = None
-    unit: Literal["ratio", "percent"] | None = Field(
-        default=None, description="What these queries give. Default: percent for SignalFx, else ratio"
-    )
-    cpu_smoothing: Duration | None = Field(
-        default=None, description="The time that the CPU query averages over, when its text does not show it"
-    )
-    sample_time: Query | None = Field(
-        default=None, description="Prometheus: gives each node's newest sample time, when it cannot be worked out"
-    )
+    cpu: Query | None = Field(None, description="Your own query, with one series for each node")
+    memory: Query | None = Field(None, description="The same for memory")
+    unit: Literal["ratio", "percent"] | None = Field(None, description="`ratio`, or as SignalFx' default `percent`")
+    cpu_smoothing: Duration | None = Field(None, description="What `cpu` averages over, if its text does not show it")
+    sample_time: Query | None = Field(None, description="Prometheus: gives each node's newest sample time")
 
 
 class SignalSettings(Settings):
@@ -103,30 +97,26 @@ def _completed(name: str, given: object) -> object:
 class ProviderSettings(Settings):
     """Where node metrics come from. A superset of Trimaran's `metricProvider`."""
 
-    type: ProviderType = "KubernetesMetricsServer"
-    address: str | None = Field(default=None, description="Base URL, with any path prefix")
-    token: HeaderSecret | None = Field(default=None, description="Bearer token, SignalFx token or Datadog API key")
-    token_file: Path | None = Field(default=None, description="Holds the token; read again for every request")
-    app_key: HeaderSecret | None = Field(default=None, description="Datadog application key")
-    app_key_file: Path | None = None
-    basic_auth: BasicAuth | None = None
-    headers: dict[HeaderName, HeaderSecret] = Field(default_factory=dict, description="Such as X-Scope-OrgID")
-    params: dict[str, str] = Field(default_factory=dict, description="URL parameters added to every request")
-    tls: TlsSettings = TlsSettings()
-    insecure_skip_verify: bool = False
-    timeout: Duration = Field(default=10, description="Longest wait for one request")
-    max_reply_bytes: int = Field(default=64 * 2**20, gt=0, description="A larger reply is refused")
+    type: ProviderType = Field("KubernetesMetricsServer", description="`Prometheus` if there is an `address`")
+    address: str | None = Field(None, description="Base URL, with any path prefix")
+    token: HeaderSecret | None = Field(None, description="Bearer token, SignalFx token or Datadog API key")
+    token_file: Path | None = Field(None, description="A file that holds it")
+    app_key: HeaderSecret | None = Field(None, description="Datadog application key")
+    app_key_file: Path | None = Field(None, description="A file that holds it")
+    basic_auth: BasicAuth | None = Field(None, description="`username`, and `password` or `passwordFile`")
+    headers: dict[HeaderName, HeaderSecret] = Field({}, description="Added to every request, and kept secret")
+    params: dict[str, str] = Field({}, description="URL parameters for every request")
+    tls: TlsSettings = Field(TlsSettings(), description="`caFile`, and a client's `certFile` and `keyFile`")
+    insecure_skip_verify: bool = Field(False, description="Accept any server certificate")
+    timeout: Duration = Field(10, description="For one request")
+    max_reply_bytes: int = Field(64 * 2**20, gt=0, description="A larger reply is refused")
     queries: Queries = Queries()
-    signals: dict[SignalName, SignalSettings] = Field(default_factory=dict, max_length=32)
-    node_label: LabelName | None = Field(default=None, description="The label, dimension or tag that names the node")
-    host_suffix: str = Field(
-        default="", pattern=r"^[A-Za-z0-9._-]*$", description="What the source appends to a node's name"
-    )
-    cluster_label: LabelName | None = Field(default=None, description="The label that holds clusterName")
-    cluster_name: str | None = Field(default=None, description="Selects one cluster in a source that holds several")
-    rate_range: Duration | None = Field(
-        default=None, description="Range of the CPU rate over raw node-exporter series. Default: fits the scrapes"
-    )
+    signals: dict[SignalName, SignalSettings] = Field({}, max_length=32, description="Up to 32 extra signals")
+    node_label: LabelName | None = Field(None, description="The label, dimension or tag that names the node")
+    host_suffix: str = Field("", pattern=r"^[A-Za-z0-9._-]*$", description="What the source appends to node names")
+    cluster_name: str | None = Field(None, description="Selects one cluster in a source that holds several")
+    cluster_label: LabelName | None = Field(None, description="The label that holds `clusterName`")
+    rate_range: Duration | None = Field(None, description="The range of the raw CPU rate; by default four scrapes")
 
     @property
     def signal_types(self) -> dict[str, str]:
