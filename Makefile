@@ -7,7 +7,7 @@ COMPILE := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-
 # The tests start the daemon many times, and it must not be compiled anew each time.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help demo test test-slow test-node unit lint lock bench dashboards
+.PHONY: help demo test test-slow test-node unit lint lock bench docs dashboards
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile
@@ -37,6 +37,9 @@ lint: $(VENV)/.dev ## Check style, types and import contracts
 
 bench: $(VENV)/.dev ## Run the benchmarks
 	$(BIN)/python -m benchmarks $(ARGS)
+
+docs: $(VENV)/.dev ## Rebuild the reference tables in docs/
+	$(BIN)/python -m docs.tables
 
 dashboards: $(VENV)/.dev ## Rebuild the JSON in grafana/
 	$(BIN)/python -m grafana.dashboards

@@ -8,10 +8,11 @@ from pathlib import Path
 
 import typer
 from pydantic import BaseModel
+from pydantic.alias_generators import to_camel
 
 from loadaware.cli import build_app
+from loadaware.cli.serve_flags import SETTING_FLAGS
 from loadaware.config.model import Configuration
-from loadaware.cli.serve_flags import flag_of
 from watcher.settings import ProviderSettings
 
 PAGES = sorted(Path(__file__).parent.glob("*.md"))
@@ -22,7 +23,7 @@ def shown(field):
     value = field.get_default(call_default_factory=True)
     if isinstance(value, bool):
         return str(value).lower()
-    if not value and value != 0 or isinstance(value, BaseModel):
+    if value in (None, "", {}, []) or isinstance(value, BaseModel):
         return ""
     if any(getattr(part, "func", None) and part.func.__name__ == "_to_seconds" for part in field.metadata):
         unit, seconds = next(pair for pair in (("d", 86400), ("h", 3600), ("m", 60), ("s", 1)) if value % pair[1] == 0)
@@ -41,6 +42,13 @@ def keys(model, prefix=""):
             yield from keys(type(field.default), f"{prefix}{field.alias}.")
 
 
+def flags_of(key):
+    for setting, annotation in SETTING_FLAGS.items():
+        if f"{'.'.join(map(to_camel, setting.split('.')))}.".startswith(f"{key}."):
+            # typer takes an Option's first argument for its default.
+            yield f"`{annotation.__metadata__[0].default.partition('/')[0]}`"
+
+
 def provider():
     yield "Key", "Default", "Meaning"
     for key, field in keys(ProviderSettings):
@@ -50,7 +58,7 @@ def provider():
 def configuration():
     yield "Key", "Flag", "Default", "Meaning"
     for key, field in keys(Configuration):
-        yield f"`{key}`", ", ".join(f"`{flag}`" for flag in flag_of(key)), shown(field), field.description
+        yield f"`{key}`", ", ".join(flags_of(key)), shown(field), field.description
 
 
 def commands():
@@ -67,7 +75,7 @@ def with_tables(text):
         header, *rows = TABLES[match[1]]()
         lines = ["| " + " | ".join(row) + " |" for row in (header, *rows)]
         lines.insert(1, "|" + "---|" * len(header))
-        return f"<!-- generated: {match[1]} -->\n" + "\n".join(lines).replace("|  |", "| |") + "\n<!-- end -->"
+        return f"<!-- generated: {match[1]} -->\n" + re.sub(" +", " ", "\n".join(lines)) + "\n<!-- end -->"
 
     return re.sub(r"<!-- generated: (\w+) -->\n.*?<!-- end -->", filled, text, flags=re.DOTALL)
 

@@ -6,6 +6,7 @@ import pytest
 import typer
 import yaml
 
+from docs.tables import with_tables
 from loadaware.cli import build_app
 from loadaware.config.loader import config_from
 from loadaware.config.model import Configuration
@@ -37,6 +38,11 @@ def test_commands_and_flags_exist(page):
         if name in commands:
             known = {flag for each in commands[name].params for flag in (*each.opts, *each.secondary_opts)}
             assert set(re.findall(r"--[a-z-]+", rest)) <= known | {"--help"}, f"{name}{rest}"
+
+
+@each_page
+def test_generated_tables_are_current(page):
+    assert with_tables(page.read_text()) == page.read_text(), "run `make docs`"
 
 
 def test_the_configurations_in_the_docs_load():

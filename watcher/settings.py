@@ -59,7 +59,7 @@ class Queries(Settings):
 
     cpu: Query | None = Field(None, description="Your own query, with one series for each node")
     memory: Query | None = Field(None, description="The same for memory")
-    unit: Literal["ratio", "percent"] | None = Field(None, description="`ratio`, or as SignalFx' default `percent`")
+    unit: Literal["ratio", "percent"] | None = Field(None, description="`ratio` or `percent`, SignalFx's default")
     cpu_smoothing: Duration | None = Field(None, description="What `cpu` averages over, if its text does not show it")
     sample_time: Query | None = Field(None, description="Prometheus: gives each node's newest sample time")
 
@@ -98,7 +98,7 @@ class ProviderSettings(Settings):
     """Where node metrics come from. A superset of Trimaran's `metricProvider`."""
 
     type: ProviderType = Field("KubernetesMetricsServer", description="`Prometheus` if there is an `address`")
-    address: str | None = Field(None, description="Base URL, with any path prefix")
+    address: str | None = Field(None, description="Base URL. Else `http://prometheus-k8s:9090`, or the vendor's")
     token: HeaderSecret | None = Field(None, description="Bearer token, SignalFx token or Datadog API key")
     token_file: Path | None = Field(None, description="A file that holds it")
     app_key: HeaderSecret | None = Field(None, description="Datadog application key")

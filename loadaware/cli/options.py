@@ -29,20 +29,10 @@ PollIntervalOption = Annotated[float | None, duration_option("--poll-interval", 
 StaleAfterOption = Annotated[
     float | None, duration_option("--stale-after", "Age at which a node's newest sample is stale. Default: 2m.")
 ]
-Namespace = Annotated[
-    str | None, option("--namespace", "Where NodeScores live. Default: the pod's or the context's.", metavar="NS")
-]
-Shadow = Annotated[bool | None, option("--shadow/--no-shadow", "Score and record, but do not steer.")]
-Eviction = Annotated[EvictionMode | None, option("--eviction", "Default: dry-run.")]
-Capacity = Annotated[
-    EvictionMode | None, option("--capacity", "enforce holds each pool at the nodes that it needs. Default: dry-run.")
-]
 EvictAfter = Annotated[
     float | None, duration_option("--evict-after", "How long a node must be hot to be flagged. Default: 5m.")
 ]
-LeaderElect = Annotated[
-    bool | None, option("--leader-elect/--no-leader-elect", "Let only the replica with the Lease write and evict.")
-]
+Shadow = Annotated[bool | None, option("--shadow/--no-shadow", "Score and record, but do not steer.")]
 
 
 def not_a_format(path: Path | None) -> Path | None:

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, Final, NamedTuple
 
 from loadaware.base.flags import (
     KubeconfigOption,
@@ -16,12 +16,9 @@ from loadaware.base.flags import (
 )
 from loadaware.base.serving import LogFormat, LogLevel
 from loadaware.cli.options import (
-    Capacity,
     ConfigFile,
     EvictAfter,
-    Eviction,
-    LeaderElect,
-    Namespace,
+    EvictionMode,
     PollIntervalOption,
     PrometheusOption,
     Shadow,
@@ -29,6 +26,55 @@ from loadaware.cli.options import (
     effective_config,
 )
 from loadaware.config.loader import Config
+
+
+def _flag(kind: Any, flag: str, text: str, **more: Any) -> Any:
+    return Annotated[kind | None, option(flag, text, **more)]
+
+
+_address = partial(_flag, str, metavar="HOST:PORT")
+
+# By the key of the configuration that each flag overrides.
+SETTING_FLAGS: Final[dict[str, Any]] = {
+    "kubeconfig": KubeconfigOption,
+    "namespace": _flag(str, "--namespace", "Where NodeScores live. Default: the pod's or the context's.", metavar="NS"),
+    "listen": ListenOption,
+    "extender.listen": _address("--extender-listen", "For the extender: loopback, or with mutual TLS."),
+    "extender.tls.cert_file": _flag(Path, "--extender-cert-file", "That listener's certificate."),
+    "extender.tls.key_file": _flag(Path, "--extender-key-file", "Its key."),
+    "extender.tls.client_ca_file": _flag(Path, "--extender-client-ca-file", "The CA of the scheduler's certificate."),
+    "poll_interval": PollIntervalOption,
+    "stale_after": StaleAfterOption,
+    "evict_after": EvictAfter,
+    "eviction.mode": _flag(EvictionMode, "--eviction", "Default: dry-run."),
+    "capacity.mode": _flag(EvictionMode, "--capacity", "enforce holds each pool's floor of nodes. Default: dry-run."),
+    "extender.shadow": Shadow,
+    "observe.enabled": _flag(bool, "--observe/--no-observe", "Change no pod, and judge other schedulers' placements."),
+    "leader_election.enabled": _flag(bool, "--leader-elect/--no-leader-elect", "Needed with more than one replica."),
+    "leader_election.lease_name": _flag(str, "--leader-lease-name", "Default: loadaware."),
+    "leader_election.lease_duration": Annotated[
+        float | None, duration_option("--leader-lease-duration", "Default: 15s.")
+    ],
+    "leader_election.advertise_address": _address("--advertise-address", "Where other replicas reach this one."),
+    "second_scheduler.lease_name": _flag(
+        str, "--scheduler-lease-name", "A second scheduler's Lease, in our namespace."
+    ),
+    "second_scheduler.version": _flag(str, "--scheduler-version", "Its version."),
+    "webhook.listen": _address("--webhook-listen", "For the webhook that steers pods to it."),
+    "webhook.name": _flag(str, "--webhook-name", "Its MutatingWebhookConfiguration."),
+    "webhook.secret": _flag(str, "--webhook-secret", "The Secret with its certificate."),
+    "webhook.issue_certificate": _flag(
+        bool, "--webhook-issue-certificate/--no-webhook-issue-certificate", "Fill and renew that Secret."
+    ),
+    "webhook.steer_to": _flag(str, "--steer-to", "The schedulerName to set. Default: loadaware."),
+}
+_ALL: Final[dict[str, Any]] = {
+    "config": ConfigFile,
+    "prometheus": PrometheusOption,
+    **SETTING_FLAGS,
+    "log_format": LogFormatOption,
+    "log_level": LogLevelOption,
+}
 
 
 class ServeFlags(NamedTuple):
@@ -41,87 +87,20 @@ class ServeFlags(NamedTuple):
 
 def takes_serve_flags(command: Callable[..., None]) -> Callable[..., None]:
     """For a command whose first parameter is `ServeFlags`. typer reads a command's options from its signature."""
-    shared = inspect.signature(_gather).parameters
+    names = {key: key.replace(".", "_") for key in _ALL}
+    shared = [
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=_ALL[key])
+        for key, name in names.items()
+    ]
     _, *own = inspect.signature(command).parameters.values()
 
     def wrapper(**given: Any) -> None:
-        command(_gather(**{name: given.pop(name) for name in shared}), **given)
+        flags = {key: given.pop(name) for key, name in names.items()}
+        load = partial(
+            effective_config, flags["config"], flags["prometheus"], {key: flags[key] for key in SETTING_FLAGS}
+        )
+        command(ServeFlags(flags["config"], load, flags["log_format"], flags["log_level"]), **given)
 
-    wrapper.__dict__["__signature__"] = inspect.Signature([*own, *shared.values()])
+    wrapper.__dict__["__signature__"] = inspect.Signature([*own, *shared])
     wrapper.__doc__ = command.__doc__
     return wrapper
-
-
-def _gather(
-    config: ConfigFile = None,
-    prometheus: PrometheusOption = None,
-    kubeconfig: KubeconfigOption = None,
-    namespace: Namespace = None,
-    listen: ListenOption = None,
-    extender_listen: Annotated[
-        str | None, option("--extender-listen", "For the extender: loopback, or with mutual TLS.", metavar="HOST:PORT")
-    ] = None,
-    extender_cert_file: Annotated[Path | None, option("--extender-cert-file", "That listener's certificate.")] = None,
-    extender_key_file: Annotated[Path | None, option("--extender-key-file", "Its key.")] = None,
-    extender_client_ca_file: Annotated[
-        Path | None, option("--extender-client-ca-file", "The CA of the scheduler's client certificate.")
-    ] = None,
-    poll_interval: PollIntervalOption = None,
-    stale_after: StaleAfterOption = None,
-    evict_after: EvictAfter = None,
-    eviction: Eviction = None,
-    capacity: Capacity = None,
-    shadow: Shadow = None,
-    observe: Annotated[
-        bool | None, option("--observe/--no-observe", "Change no pod, and judge other schedulers' placements.")
-    ] = None,
-    leader_elect: LeaderElect = None,
-    leader_lease_name: Annotated[str | None, option("--leader-lease-name", "Default: loadaware.")] = None,
-    leader_lease_duration: Annotated[float | None, duration_option("--leader-lease-duration", "Default: 15s.")] = None,
-    advertise_address: Annotated[
-        str | None, option("--advertise-address", "Where other replicas reach this one.", metavar="HOST:PORT")
-    ] = None,
-    scheduler_lease_name: Annotated[
-        str | None, option("--scheduler-lease-name", "The Lease of a second scheduler, in our namespace.")
-    ] = None,
-    scheduler_version: Annotated[str | None, option("--scheduler-version", "Its version, for doctor.")] = None,
-    webhook_listen: Annotated[
-        str | None, option("--webhook-listen", "For the webhook that steers pods to it.", metavar="HOST:PORT")
-    ] = None,
-    webhook_name: Annotated[str | None, option("--webhook-name", "Its MutatingWebhookConfiguration.")] = None,
-    webhook_secret: Annotated[str | None, option("--webhook-secret", "The Secret with its certificate.")] = None,
-    webhook_issue_certificate: Annotated[
-        bool | None, option("--webhook-issue-certificate/--no-webhook-issue-certificate", "Fill and renew that Secret.")
-    ] = None,
-    steer_to: Annotated[str | None, option("--steer-to", "The schedulerName to set. Default: loadaware.")] = None,
-    log_format: LogFormatOption = None,
-    log_level: LogLevelOption = None,
-) -> ServeFlags:
-    flags = {
-        "kubeconfig": kubeconfig,
-        "namespace": namespace,
-        "listen": listen,
-        "extender.listen": extender_listen,
-        "extender.tls.cert_file": extender_cert_file,
-        "extender.tls.key_file": extender_key_file,
-        "extender.tls.client_ca_file": extender_client_ca_file,
-        "extender.shadow": shadow,
-        "observe.enabled": observe,
-        "poll_interval": poll_interval,
-        "stale_after": stale_after,
-        "evict_after": evict_after,
-        "eviction.mode": eviction and eviction.value,
-        "capacity.mode": capacity and capacity.value,
-        "leader_election.advertise_address": advertise_address,
-        "leader_election.enabled": leader_elect,
-        "leader_election.lease_name": leader_lease_name,
-        "leader_election.lease_duration": leader_lease_duration,
-        "second_scheduler.lease_name": scheduler_lease_name,
-        "second_scheduler.version": scheduler_version,
-        "webhook.listen": webhook_listen,
-        "webhook.name": webhook_name,
-        "webhook.secret": webhook_secret,
-        "webhook.issue_certificate": webhook_issue_certificate,
-        "webhook.steer_to": steer_to,
-    }
-    return ServeFlags(config, partial(effective_config, config, prometheus, flags), log_format, log_level)

@@ -38,7 +38,7 @@ def parse_documents(content: bytes) -> list[dict[str, Any]]:
 
 def objects_in(documents: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """With the items in place of each List, which is how `kubectl get` gives several objects."""
-    objects = []
+    objects: list[dict[str, Any]] = []
     for document in documents:
         items = document.get("items") if document.get("kind") == "List" else None
         objects += [item for item in items if isinstance(item, dict)] if isinstance(items, list) else [document]

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from enum import Enum
 from pathlib import Path
 from typing import Any
 
@@ -95,7 +96,7 @@ def overridden(config: Config, changes: Mapping[str, Any]) -> Config:
             for section in sections:
                 target[section] = _by_key(target.get(section) or {})
                 target = target[section]
-            target[name] = value
+            target[name] = value.value if isinstance(value, Enum) else value
     return replace(config, settings=validate(Configuration, data))
 
 

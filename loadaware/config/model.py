@@ -1,4 +1,4 @@
-"""loadaware's own configuration format."""
+"""loadaware's own configuration format. The descriptions make the table in docs/configuration.md."""
 
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -16,6 +16,7 @@ from loadaware.core.observing.settings import ObserveSettings
 from loadaware.eviction.settings import EvictionSettings
 from watcher.settings import ProviderSettings
 
+Namespace = Annotated[str, Field(pattern=r"^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$")]
 Percentage = Annotated[int, Field(ge=0, le=100)]
 
 
@@ -66,28 +67,23 @@ class ExtenderTls(Section):
 
 
 class ExtenderSettings(Section):
-    listen: str | None = None
-    tls: ExtenderTls | None = None
-    scale: Literal[10, 100] = 100
-    # The winner's lead over every other node, in points of 100.
-    margin: int = Field(default=1, ge=1, le=50)
-    # How many of the best nodes a long reply is cut to. The scheduler counts the others as 0.
-    shortlist: int = Field(default=20, ge=2)
-    # Whether to pick the node that will win once the stock scheduler's soft preferences are added.
-    foresee: bool = True
-    # Whether load may overrule those preferences on nodes that are safe for the pod, too.
-    load_first: bool = False
-    # Whether a second scheduler calls `filter`, so that it can be kept off room that the default one is about to fill.
-    yield_to_default_scheduler: bool = True
-    shadow: bool = False
-    max_request_bytes: int = Field(default=16 * 2**20, ge=2**16)
+    listen: str | None = Field(None, description="A listener for the [extender](extender.md) alone")
+    tls: ExtenderTls | None = Field(None, description="Its `certFile`, `keyFile` and `clientCaFile`")
+    scale: Literal[10, 100] = Field(100, description="The top score of `prioritize`: 100 or 10")
+    margin: int = Field(1, ge=1, le=50, description="The winner's lead there, in points of 100")
+    shortlist: int = Field(20, ge=2, description="The nodes that a long reply is cut to")
+    foresee: bool = Field(True, description="Allow for the stock scheduler's preferences")
+    load_first: bool = Field(False, description="Let load overrule a pod's preferences on safe nodes too")
+    yield_to_default_scheduler: bool = Field(True, description="Keep a second scheduler from double-booking a node")
+    shadow: bool = Field(False, description="Pick and record, but let the scheduler decide")
+    max_request_bytes: int = Field(16 * 2**20, ge=2**16, description="A larger request gets a 413")
 
 
 class NodeScoreSettings(Section):
-    enabled: bool = True
-    min_interval: Duration = 1
-    heartbeat: Duration = 30
-    reference_pod: Quantities = Field(default={"cpu": "500m", "memory": "512Mi"})
+    enabled: bool = Field(True, description="Serve [NodeScores](nodescore.md). Eviction needs them")
+    min_interval: Duration = Field(1, description="The least time between writes")
+    heartbeat: Duration = Field(30, description="The most time between writes")
+    reference_pod: Quantities = Field({"cpu": "500m", "memory": "512Mi"}, description="Behind `schedulerNodeScore`")
 
     @field_validator("reference_pod")
     @classmethod
@@ -97,30 +93,30 @@ class NodeScoreSettings(Section):
 
 
 class TelemetrySettings(Section):
-    per_node_metrics: bool = True
-    decision_log_size: int = Field(default=5000, ge=0, le=100_000)
-    decision_events_per_minute: int = Field(default=0, ge=0, le=600)
+    per_node_metrics: bool = Field(True, description="Give `/metrics` series for each node")
+    decision_log_size: int = Field(5000, ge=0, le=100_000, description="The pods that `explain` remembers")
+    decision_events_per_minute: int = Field(0, ge=0, le=600, description="The cap on Events that explain a pick")
 
 
 class Configuration(Section):
     api_version: Literal["loadaware.io/v1alpha1"] = "loadaware.io/v1alpha1"
     kind: Literal["Configuration"] = "Configuration"
-    listen: str = "127.0.0.1:2020"
-    kubeconfig: Path | None = None
-    namespace: str | None = Field(default=None, pattern=r"^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$")
-    metric_provider: ProviderSettings = ProviderSettings()
-    poll_interval: Duration = 15
-    stale_after: Duration = 120
-    evict_after: Duration = Field(default=300, le=3600)
+    listen: str = Field("127.0.0.1:2020", description="The page, API and metrics; on loopback, the extender too")
+    kubeconfig: Path | None = Field(None, description="Else the pod's account, `$KUBECONFIG` or `~/.kube/config`")
+    namespace: Namespace | None = Field(None, description="Where our objects live. Else the pod's or the context's")
+    metric_provider: ProviderSettings = Field(ProviderSettings(), description="See [sources](metrics-sources.md)")
+    poll_interval: Duration = Field(15, description="The time between polls")
+    stale_after: Duration = Field(120, description="The age at which a node's newest sample is stale")
+    evict_after: Duration = Field(300, le=3600, description="How long a node must be hot to be flagged; at most `1h`")
     profiles: list[ProfileSettings] = Field(default_factory=list)
-    percentage_of_clusters_to_score: Percentage = 100
-    percentage_of_clusters_to_tolerate: Percentage = 10
+    percentage_of_clusters_to_score: Percentage = Field(100, description="Of the candidate nodes; 0 is adaptive")
+    percentage_of_clusters_to_tolerate: Percentage = Field(10, description="Of nodes whose room `plan` cannot predict")
     extender: ExtenderSettings = ExtenderSettings()
     node_score: NodeScoreSettings = NodeScoreSettings()
-    history: HistorySettings = HistorySettings()
-    eviction: EvictionSettings = EvictionSettings()
-    capacity: CapacitySettings = CapacitySettings()
-    observe: ObserveSettings = ObserveSettings()
+    history: HistorySettings = Field(HistorySettings(), description="See [history](overload-risk.md)")
+    eviction: EvictionSettings = Field(EvictionSettings(), description="See [eviction](eviction.md)")
+    capacity: CapacitySettings = Field(CapacitySettings(), description="See [capacity](capacity.md)")
+    observe: ObserveSettings = Field(ObserveSettings(), description="See [observing](observing.md)")
     leader_election: LeadershipSettings = LeadershipSettings()
     second_scheduler: SecondSchedulerSettings = SecondSchedulerSettings()
     webhook: WebhookSettings = WebhookSettings()

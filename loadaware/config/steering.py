@@ -12,15 +12,14 @@ SchedulerName = Annotated[str, Field(pattern=r"^[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za
 
 
 class SecondSchedulerSettings(Section):
-    lease_name: ObjectName | None = None
-    version: str | None = Field(default=None, pattern=r"^v?[0-9]{1,4}\.[0-9]{1,4}(\.[0-9]+)?$")
+    lease_name: ObjectName | None = Field(None, description="Its Lease. The chart sets this section and `webhook`")
+    version: str | None = Field(None, pattern=r"^v?[0-9]{1,4}\.[0-9]{1,4}(\.[0-9]+)?$", description="Its version")
 
 
 class WebhookSettings(Section):
-    listen: str | None = None
-    # Of the MutatingWebhookConfiguration.
-    name: ObjectName = "loadaware"
-    secret: ObjectName = "loadaware-webhook"
-    issue_certificate: bool = False
-    certificate_lifetime: Duration = Field(default=90 * 86400, ge=3, le=3650 * 86400)
-    steer_to: SchedulerName = "loadaware"
+    listen: str | None = Field(None, description="The webhook that steers pods")
+    name: ObjectName = Field("loadaware", description="Its MutatingWebhookConfiguration")
+    secret: ObjectName = Field("loadaware-webhook", description="The Secret with its certificate")
+    issue_certificate: bool = Field(False, description="Fill and renew that Secret")
+    certificate_lifetime: Duration = Field(90 * 86400, ge=3, le=3650 * 86400, description="Of what we issue")
+    steer_to: SchedulerName = Field("loadaware", description="The `schedulerName` that it sets")

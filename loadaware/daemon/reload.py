@@ -114,6 +114,8 @@ class Reloader(Job):
         old = self._live.config
         if new.settings.eviction.mode == "enforce" and new != old:
             return "evict more pods"
+        if new.settings.capacity.mode != old.settings.capacity.mode == "enforce":
+            return "let the autoscaler remove nodes that the load needs"
         guarding = [
             each.spec for each in self._placer.profiles.values() if binds(each.spec) or each.implementing("preempt")
         ]

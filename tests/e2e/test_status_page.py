@@ -118,7 +118,7 @@ async def test_markup_stays_text_and_a_node_without_data_is_not_idle(page):
         await page.locator("canvas").hover(position={"x": 80, "y": 35})
         await expect(page.locator("#tip")).to_contain_text(MARKUP)
         assert (await page.evaluate(COLOUR_AT, [50, 62]))[3] == 0, "its tile has no colour"
-        assert await page.locator("main img, main b").count() == 0 and page.problems == []
+        assert await page.locator("main img:not(.trend), main b").count() == 0 and page.problems == []
 
         await page.goto(f"{daemon.url}/#node=<b>gone</b>")
         await expect(page.locator("#node")).to_have_text("Cannot tell: there is no node named <b>gone</b>.")

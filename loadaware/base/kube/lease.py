@@ -44,7 +44,7 @@ _TAKE_AFTER: Final = 2 / 3
 
 class LeadershipSettings(Settings):
     enabled: bool = Field(default=False, description="Needed with more than one replica")
-    lease_name: str = Field(default="loadaware", pattern=r"^[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?$")
+    lease_name: str = Field("loadaware", pattern=r"^[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?$", description="Our Lease")
     lease_duration: Duration = Field(
         default=15, ge=1, le=_LONGEST_DURATION, description="A dead leader is replaced within this time"
     )

@@ -50,6 +50,7 @@ async def eventually(condition):
     ("before", "first_part", "harm"),
     [
         ("{}", ENFORCE, "evict more pods"),
+        (HARMLESS + "capacity: {mode: enforce}", HARMLESS, "remove nodes"),
         (ENFORCE + SELECTOR, ENFORCE, "evict more pods"),
         (HARMLESS + yaml.safe_dump(enabling("Coscheduling")), HARMLESS, "release a gang"),
         (HARMLESS + yaml.safe_dump(enabling("PreemptionToleration")), HARMLESS, "be preempted"),
@@ -58,7 +59,7 @@ async def eventually(condition):
 async def test_a_file_written_in_place_does_no_lasting_harm_until_it_is_vouched_for(
     start, path, before, first_part, harm
 ):
-    live, reloader = start("metricProvider: {address: 'http://127.0.0.1:1'}\n" + before.strip("{}"))
+    live, reloader = start("metricProvider: {address: 'http://127.0.0.1:1'}\n" + before.removeprefix("{}"))
     old = live.config
     path.write_text("metricProvider: {address: 'http://127.0.0.1:1'}\n" + first_part)
     await eventually(lambda: any(harm in each.message for each in reloader.findings()))
