@@ -9,26 +9,37 @@ from typing import Annotated
 import typer
 
 from loadaware.base.errors import ConfigError
+from loadaware.base.files import check_outputs, write_text
 from loadaware.cli.client import Format, Output, duration, print_json, print_table, say
 from loadaware.cli.options import ConfigFile, EvictAfter
 from loadaware.config.loader import Config, load_config, overridden
 from loadaware.core.cluster.hot import DEFAULT_THRESHOLDS
 from loadaware.sim.pages import Table
-from loadaware.sim.replay.comparison import compare
+from loadaware.sim.replay.autoscaler import Autoscaler
+from loadaware.sim.replay.comparison import Conditions
 from loadaware.sim.replay.figures import measure, stays_of
-from loadaware.sim.replay.files import check_outputs, writing
-from loadaware.sim.replay.policies import BASELINES, RECORDED, WITH_EVICTION, YOURS, Policy, baseline, with_descheduler
+from loadaware.sim.replay.logs import node_log, placements_log, stays_log
+from loadaware.sim.replay.policies import (
+    BASELINES,
+    RECORDED,
+    YOURS,
+    Policy,
+    baseline,
+    with_descheduler,
+    with_eviction,
+    with_floor,
+)
 from loadaware.sim.replay.progress import progress_bar
 from loadaware.sim.replay.relief import by_resource
 from loadaware.sim.replay.report import render_report
 from loadaware.sim.replay.resizing import fewer_nodes
 from loadaware.sim.replay.scenario import NO_NODE, load_scenario
 from loadaware.sim.replay.simulation import profile_of
-from loadaware.sim.replay.summary import Summary
+from loadaware.sim.replay.summary import Summary, best_peer
 from loadaware.sim.replay.synthetic import synthetic_scenario
 
 
-class Eviction(StrEnum):
+class Mode(StrEnum):
     off = "off"
     enforce = "enforce"
 
@@ -58,9 +69,7 @@ def command(
     ] = None,
     spread: Spread = None,
     baselines: Annotated[bool, typer.Option(help="Compare with the stock scheduler, Trimaran and Koordinator.")] = True,
-    eviction: Annotated[Eviction, typer.Option(help="With enforce, add a run that evicts from hot nodes.")] = (
-        Eviction.off
-    ),
+    eviction: Annotated[Mode, typer.Option(help="With enforce, add a run that evicts from hot nodes.")] = Mode.off,
     evict_threshold: Annotated[
         float | None,
         typer.Option(
@@ -68,8 +77,18 @@ def command(
         ),
     ] = None,
     evict_after: EvictAfter = None,
+    autoscaler: Annotated[
+        Autoscaler, typer.Option(help="Nodes come and go by a model of this autoscaler's default rules.")
+    ] = Autoscaler.none,
+    capacity: Annotated[Mode, typer.Option(help="With enforce, add a run that holds the node floor.")] = Mode.off,
     placements: Annotated[
         Path | None, typer.Option(metavar="OUT.csv", help="Run only your configuration, and write each pod's node.")
+    ] = None,
+    node_log_file: Annotated[
+        Path | None,
+        typer.Option(
+            "--node-log", metavar="OUT.csv", help="Run only your configuration, and write when nodes came and went."
+        ),
     ] = None,
     html: Annotated[Path | None, typer.Option(metavar="OUT.html", help="Write a report with heat maps.")] = None,
     output: Output = Format.table,
@@ -78,49 +97,51 @@ def command(
     """Run a scenario through the scoring core, and compare your configuration with other schedulers."""
     if evict_threshold is not None and not 0.5 <= evict_threshold <= 1:
         raise ConfigError(f"--evict-threshold is {evict_threshold:g}; it must be from 0.5 to 1")
-    if placements and eviction is Eviction.enforce:
+    evicts, holds_floor, is_fixed = eviction is Mode.enforce, capacity is Mode.enforce, autoscaler is Autoscaler.none
+    if is_fixed and placements and evicts:
         raise ConfigError("--placements gives each pod one node, so it cannot be used with --eviction enforce")
-    check_outputs([placements, html], [file, config_file])
+    if is_fixed and (holds_floor or node_log_file):
+        flag = "--capacity enforce" if holds_floor else "--node-log"
+        raise ConfigError(f"{flag} needs --autoscaler cluster-autoscaler or --autoscaler karpenter")
+    check_outputs([placements, node_log_file, html], [file, config_file])
     config = overridden(load_config(config_file), {"evict_after": evict_after})
     yours = our_policy(config, config_file, profile)
     scenario = load_scenario(file) if file else synthetic_scenario(seed)
     scenario = fewer_nodes(scenario, nodes) if nodes else scenario
-    spread = scenario.has_zones if spread is None else spread
+    conditions = Conditions(scenario, seed, scenario.has_zones if spread is None else spread, autoscaler)
 
-    policies, thresholds = [yours], by_resource(evict_threshold or DEFAULT_THRESHOLDS)
-    if eviction is Eviction.enforce:
-        title = f"{yours.title} + eviction"
-        evicting = replace(yours, name=WITH_EVICTION, title=title, evict_threshold=thresholds)
-        policies.append(replace(evicting, description="The same, and loadaware evicts from nodes that stay hot"))
-    comparing = baselines and not placements
-    if comparing:
-        policies += map(baseline, BASELINES)
-    peer_evicts = comparing and eviction is Eviction.enforce
-
-    with progress_bar("Replaying", scenario.steps * (len(policies) + peer_evicts)) as advance:
-        jobs = jobs or os.cpu_count() or 1
-        outcomes = compare(scenario, policies, seed=seed, spread=spread, jobs=jobs, advance=advance)
-        if peer_evicts:
-            peers = (each for each in outcomes if each.name in BASELINES)
-            best = min(peers, key=lambda each: each.figures.hot_node_minutes)
-            policies.append(with_descheduler(baseline(best.name), thresholds, outcomes[1].eviction_steps))
-            outcomes += compare(scenario, policies[-1:], seed=seed, spread=spread, advance=advance)
-    if comparing and (scenario.pod_node != NO_NODE).all():
-        outcomes.append(measure(RECORDED, "As recorded", scenario, stays_of(scenario, scenario.pod_node)))
-
+    thresholds = by_resource(evict_threshold or DEFAULT_THRESHOLDS)
     options = {"Configuration": source_of(config_file) if config_file else "built in"}
-    if eviction is Eviction.enforce:
+    policies = [yours]
+    if evicts:
+        policies.append(with_eviction(yours, thresholds))
         levels = " or ".join(f"{share:.0%} {resource}" for resource, share in thresholds.items())
         options["Eviction"] = f"from nodes above {levels} for {duration(config.settings.evict_after)}"
-    summary = Summary(source_of(file), scenario, seed, spread, outcomes, policies, options)
-    _show(summary, output)
+    if holds_floor:
+        policies.append(with_floor(policies[-1]))
+    if placements or node_log_file:
+        policies, baselines = policies[-1:], False
+    if baselines:
+        policies += map(baseline, BASELINES)
+
+    with progress_bar("Replaying", scenario.steps * (len(policies) + (baselines and evicts))) as advance:
+        outcomes = conditions.replay_all(policies, jobs or os.cpu_count() or 1, advance)
+        if baselines and evicts:
+            peer = baseline(best_peer(outcomes).name)
+            policies.append(with_descheduler(peer, thresholds, outcomes[1].eviction_steps))
+            outcomes.append(conditions.replay(policies[-1], advance))
+    if baselines and is_fixed and (scenario.pod_node != NO_NODE).all():
+        outcomes.append(measure(RECORDED, "As recorded", scenario, stays_of(scenario, scenario.pod_node)))
+
+    summary = Summary(source_of(file), conditions, outcomes, policies, options)
+    # Files first: printing ends the program if its reader has gone, as in `replay --html FILE | head`.
     if placements:
-        lines = (f"{pod},{node}\n" for pod, node in enumerate(outcomes[0].placements.tolist()))
-        with writing(placements):
-            placements.write_text("pod,node\n" + "".join(lines), encoding="utf-8")
+        write_text(placements, placements_log(outcomes[0]) if is_fixed else stays_log(scenario, outcomes[0]))
+    if node_log_file:
+        write_text(node_log_file, node_log(scenario, outcomes[0]))
     if html:
-        with writing(html):
-            html.write_text(render_report(summary), encoding="utf-8")
+        write_text(html, render_report(summary))
+    _show(summary, output)
 
 
 def our_policy(config: Config, config_file: Path | None, profile: str | None) -> Policy:

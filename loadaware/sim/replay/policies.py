@@ -66,6 +66,8 @@ class Policy:
     description: str = ""
     # With these, a threshold descheduler evicts in loadaware's place, and earns one eviction at each of these steps.
     evictions_allowed: tuple[int, ...] | None = None
+    # Whether it keeps the autoscaler at the nodes that each pool needs.
+    holds_floor: bool = False
 
 
 def baseline(name: str) -> Policy:
@@ -75,6 +77,18 @@ def baseline(name: str) -> Policy:
         "pluginConfig": [{"name": plugin, "args": args} for plugin, args in scorers.items()],
     }
     return Policy(name, title, config_from({"profiles": [profile]}), in_scheduler=True, description=description)
+
+
+def with_eviction(policy: Policy, threshold: Mapping[str, float]) -> Policy:
+    description = "The same, and loadaware evicts from nodes that stay hot"
+    policy = replace(policy, name=WITH_EVICTION, title=f"{policy.title} + eviction", description=description)
+    return replace(policy, evict_threshold=threshold)
+
+
+def with_floor(policy: Policy) -> Policy:
+    description = "The same, and loadaware keeps the autoscaler at the nodes that each pool's load needs"
+    policy = replace(policy, name=f"{policy.name}+floor", title=f"{policy.title} + floor", description=description)
+    return replace(policy, holds_floor=True)
 
 
 def with_descheduler(peer: Policy, threshold: Threshold, allowed: tuple[int, ...]) -> Policy:

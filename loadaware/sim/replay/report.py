@@ -6,6 +6,7 @@ from typing import Final
 import numpy as np
 from numpy.typing import NDArray
 
+from loadaware.base.arrays import FloatArray
 from loadaware.sim.pages import render
 from loadaware.sim.replay.summary import Summary
 
@@ -25,9 +26,25 @@ def render_report(summary: Summary) -> str:
         summary=summary,
         maps=[(colours.shape, _paths(colours)) for colours in maps],
         height=_MOST_ROWS,
+        charts=_charts(summary) if summary.is_autoscaled else [],
         ticks=[f"{datetime.fromtimestamp(scenario.time_of(round(step)), UTC):%a %H:%M}" for step in ticks],
         colours=list(_COLOURS),
     )
+
+
+def _charts(summary: Summary) -> list[tuple[str, str, int, int]]:
+    """For each policy: SVG paths of the cores paid for and wanted, 100 high, and its fewest and most nodes."""
+    judged = slice(summary.scenario.warmup_steps, None)
+    top = 1.05 * max(max(run.cores_paid[judged].max(), run.cores_wanted[judged].max(), 1) for run in summary.outcomes)
+
+    def line(cores: FloatArray) -> str:
+        heights = 100 - 100 * cores[judged] / top
+        return "M0 100" + "".join(f"V{height:.1f}h1" for height in heights.tolist()) + "V100"
+
+    return [
+        (line(run.cores_paid), line(run.cores_wanted), run.nodes_paid[judged].min(), run.nodes_paid[judged].max())
+        for run in summary.outcomes
+    ]
 
 
 def colours_of(heat: NDArray[np.float32]) -> NDArray[np.int8]:

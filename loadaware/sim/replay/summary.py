@@ -6,8 +6,10 @@ from typing import Any, Final
 
 from loadaware.core.cluster.hot import DEFAULT_THRESHOLDS
 from loadaware.sim.pages import Bar, Table
+from loadaware.sim.replay.autoscaler import Autoscaler
+from loadaware.sim.replay.comparison import Conditions
 from loadaware.sim.replay.figures import Outcome
-from loadaware.sim.replay.policies import BASELINES, STOCK, WITH_EVICTION, Policy
+from loadaware.sim.replay.policies import BASELINES, STOCK, YOURS, Policy
 from loadaware.sim.replay.scenario import Scenario
 from watcher.snapshot import CPU, MEMORY
 
@@ -20,37 +22,55 @@ _COLUMNS: Final = {
     "unplaced_pods": ("Unplaced", ","),
 }
 _EVICTION_COLUMNS: Final = {"evictions": ("Evictions", ","), "evicted_percent_per_day": ("% of pods a day", ".2f")}
+_AUTOSCALER_COLUMNS: Final = {
+    "node_hours": ("Node-hours", ",.0f"),
+    "mean_nodes": ("Mean nodes", ",.1f"),
+    "hot_percent": ("% hot", ".2f"),
+    "saturated_percent": ("% saturated", ".2f"),
+    "moved_percent_per_day": ("% moved a day", ".1f"),
+    "waiting_percent": ("% waiting", ".3f"),
+}
 
 
 @dataclass(frozen=True)
 class Summary:
     source: str
-    scenario: Scenario
-    seed: int
-    spread: bool
-    # The user's own comes first.
+    conditions: Conditions
     outcomes: Sequence[Outcome]
     replayed: Sequence[Policy] = ()
     # More settings for the report to show, by title.
     options: Mapping[str, str] = field(default_factory=dict)
 
     @property
+    def scenario(self) -> Scenario:
+        return self.conditions.scenario
+
+    @property
+    def is_autoscaled(self) -> bool:
+        return self.conditions.autoscaler is not Autoscaler.none
+
+    @property
     def headline(self) -> str:
-        return describe_scenario(self.source, self.scenario, self.seed)
+        return describe_scenario(self.source, self.scenario, self.conditions.seed)
 
     @property
     def conclusion(self) -> str:
-        ours, by_name = self.outcomes[0], {each.name: each for each in self.outcomes}
-        hot = ours.figures.hot_node_minutes
-        share = hot / ours.figures.node_minutes
-        text = f"With {ours.title}, nodes were hot for {hot:,} minutes, {share:.1%} of their time"
-        if peers := [by_name[name] for name in BASELINES if name in by_name]:
-            best = min(peers, key=lambda each: each.figures.hot_node_minutes)
-            text += f": {_against(ours, by_name[STOCK])} the stock scheduler"
-            if best.name != STOCK:
+        """About the last of our runs, which has all that the user switched on."""
+        ours = [outcome for outcome in self.outcomes if outcome.name.startswith(YOURS)][-1]
+        figures, stock = ours.figures, next((outcome for outcome in self.outcomes if outcome.name == STOCK), None)
+        if self.is_autoscaled:
+            text = f"With {ours.title}, {_cost_and_heat(ours)}"
+            return f"{text}. With the stock scheduler, {_cost_and_heat(stock)}." if stock else f"{text}."
+        hot = figures.hot_node_minutes
+        text = (
+            f"With {ours.title}, nodes were hot for {_count(hot, 'minute')}, {figures.hot_percent:.1f}% of their time"
+        )
+        if stock:
+            text += f": {_against(ours, stock)} the stock scheduler"
+            if (best := best_peer(self.outcomes)) is not stock:
                 text += f", and {_against(ours, best)} the best of the others, {best.title}"
-        unplaced = ours.figures.unplaced_pods
-        return f"{text}." + (f" But {unplaced:,} pods found no node, which flatters that." if unplaced else "")
+        unplaced = figures.unplaced_pods
+        return f"{text}." + (f" But {_count(unplaced, 'pod')} found no node, which flatters that." if unplaced else "")
 
     @property
     def meaning_of_hot(self) -> str:
@@ -59,7 +79,7 @@ class Summary:
 
     @property
     def policies(self) -> list[tuple[str, str]]:
-        return [(each.title, each.description) for each in self.replayed if each.description]
+        return [(policy.title, policy.description) for policy in self.replayed if policy.description]
 
     @property
     def settings(self) -> list[tuple[str, str]]:
@@ -67,50 +87,70 @@ class Summary:
         spread = (f"over hosts and {zones} zones" if zones else "over hosts") + ", for every policy"
         return [
             ("Scenario", self.headline),
-            ("Replicas spread", spread if self.spread else "no"),
+            ("Replicas spread", spread if self.conditions.spread else "no"),
+            ("Autoscaler", f"a model of {self.conditions.autoscaler}" if self.is_autoscaled else "none"),
             *self.options.items(),
         ]
 
     @property
     def notes(self) -> list[str]:
         notes = [note for outcome in self.outcomes for note in outcome.notes]
-        if any(outcome.figures.unplaced_pods for outcome in self.outcomes):
+        if self.is_autoscaled:
+            notes.append("A pod that waits for a node adds no load. The autoscaler is a model of its default rules.")
+        elif any(outcome.figures.unplaced_pods for outcome in self.outcomes):
             notes.append("An unplaced pod adds no load, so the other figures in its row are too good.")
+        if self.scenario.nodes_varied and not self.is_autoscaled:
+            notes.append(
+                "This cluster's nodes came and went, but this replay keeps them all, which flatters loadaware: an "
+                "autoscaler removes the nodes that it places onto. Add --autoscaler cluster-autoscaler or karpenter."
+            )
         return notes + synthetic_notes(self.scenario)
 
     @property
     def table(self) -> Table:
-        evicting = any(outcome.name == WITH_EVICTION for outcome in self.outcomes)
-        columns = _COLUMNS | _EVICTION_COLUMNS if evicting else _COLUMNS
+        evicts = any(policy.evict_threshold for policy in self.replayed)
+        columns = _AUTOSCALER_COLUMNS if self.is_autoscaled else _COLUMNS | _EVICTION_COLUMNS if evicts else _COLUMNS
         rows = [
-            [each.title, *(format(getattr(each.figures, name), form) for name, (_, form) in columns.items())]
-            for each in self.outcomes
+            [outcome.title, *(format(getattr(outcome.figures, name), form) for name, (_, form) in columns.items())]
+            for outcome in self.outcomes
         ]
         return Table(["Policy", *(heading for heading, _ in columns.values())], rows)
 
     @property
     def bars(self) -> list[Bar]:
         return [
-            Bar(each.title, hot := each.figures.hot_node_minutes, each.figures.saturated_node_minutes, f"{hot:,}")
-            for each in self.outcomes
+            Bar(
+                outcome.title,
+                hot := outcome.figures.hot_node_minutes,
+                outcome.figures.saturated_node_minutes,
+                f"{hot:,}",
+            )
+            for outcome in self.outcomes
         ]
 
     def as_json(self) -> dict[str, Any]:
         return {
             "conclusion": self.conclusion,
             "scenario": scenario_json(self.source, self.scenario),
-            "seed": self.seed,
-            "spread": self.spread,
-            "policies": [{"name": each.name, "title": each.title, **asdict(each.figures)} for each in self.outcomes],
+            "seed": self.conditions.seed,
+            "spread": self.conditions.spread,
+            "autoscaler": self.conditions.autoscaler.value,
+            "policies": [{"name": run.name, "title": run.title, **asdict(run.figures)} for run in self.outcomes],
             "notes": self.notes,
         }
+
+
+def best_peer(outcomes: Sequence[Outcome]) -> Outcome:
+    peers = [outcome for outcome in outcomes if outcome.name in BASELINES]
+    return min(peers, key=lambda peer: peer.figures.hot_node_minutes / max(peer.figures.node_minutes, 1))
 
 
 def describe_scenario(source: str, scenario: Scenario, seed: int) -> str:
     hours = scenario.step_seconds / 3600
     judged, warmup = (scenario.steps - scenario.warmup_steps) * hours, scenario.warmup_steps * hours
     return (
-        f"{source}: {scenario.nodes:,} nodes, {len(scenario.cpu):,} workloads, {scenario.pods:,} pods; "
+        f"{source}: {_count(scenario.nodes, 'node')}, {_count(len(scenario.cpu), 'workload')}, "
+        f"{_count(scenario.pods, 'pod')}; "
         f"{judged:.4g} h judged after {warmup:.4g} h of warm-up; seed {seed}"
     )
 
@@ -133,11 +173,20 @@ def synthetic_notes(scenario: Scenario) -> list[str]:
     return [note] if scenario.synthetic else []
 
 
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" + "s" * (number != 1)
+
+
+def _cost_and_heat(outcome: Outcome) -> str:
+    figures = outcome.figures
+    return f"the cluster took {figures.node_hours:,.0f} node-hours, and {figures.hot_percent:.2f}% of them were hot"
+
+
 def _against(ours: Outcome, other: Outcome) -> str:
     mine, theirs = ours.figures.hot_node_minutes, other.figures.hot_node_minutes
     if mine == theirs:
         return "the same as with"
     if mine > theirs:
-        return f"{mine - theirs:,} minutes more than with"
+        return f"{_count(mine - theirs, 'minute')} more than with"
     # Rounded down, so that only none at all reads as 100%.
     return f"{max(100 * (theirs - mine) // theirs, 1)}% less than with"

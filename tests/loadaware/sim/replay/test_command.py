@@ -3,6 +3,7 @@ import re
 import subprocess
 import sys
 from dataclasses import replace
+from unittest.mock import ANY
 
 import numpy as np
 import pytest
@@ -15,6 +16,8 @@ from loadaware.sim.replay.policies import BASELINES
 from loadaware.sim.replay.report import colours_of
 from loadaware.sim.replay.scenario import save_scenario
 from loadaware.sim.replay.synthetic import synthetic_scenario
+from tests.support.daemon import LOADAWARE
+from tests.support.scenarios import tiny
 
 
 def short_scenario(seed=0):
@@ -91,6 +94,49 @@ def test_the_table_and_the_report_show_the_same_figures_and_names_stay_text(scen
     assert f"hot for {5 * sum(int(end) - int(start) for start, end in hot_strokes)} minutes" in conclusion
 
 
+def test_the_conclusion_is_about_the_run_that_evicts(scenario):
+    reply = json.loads(replay(scenario, "--eviction", "enforce", "--no-baselines", "-o", "json").stdout)
+    plain, evicting = (policy["hot_node_minutes"] for policy in reply["policies"])
+    assert plain != evicting
+    assert reply["conclusion"].startswith(f"With loadaware + eviction, nodes were hot for {evicting} minutes")
+
+
+def test_one_pod_is_not_plural(tmp_path):
+    save_scenario(tiny([[1]], [(0, 0, 1)], nodes=1, cpu_request=[11]), tmp_path / "one.npz")
+    printed = replay(tmp_path / "one.npz", "--no-baselines").stdout
+    assert "1 node, 1 workload, 1 pod;" in printed
+    assert "But 1 pod found" in printed
+
+
+def test_with_an_autoscaler_every_policy_gets_a_cost_and_a_chart(scenario, tmp_path):
+    flags = (scenario, "--autoscaler", "cluster-autoscaler", "--capacity", "enforce", "--eviction", "enforce")
+    runs = policies(*flags, "--html", tmp_path / "report.html")
+    assert list(runs) == ["loadaware", "loadaware+eviction", "loadaware+eviction+floor", *BASELINES, ANY]
+    ours, page = runs["loadaware+eviction+floor"], (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert ours["node_hours"] > runs["stock"]["node_hours"]
+    assert f"With loadaware + eviction + floor, the cluster took {ours['node_hours']:.0f} node-hours" in page
+    assert page.count('aria-label="Nodes and load over time') == len(runs)
+
+    stays, nodes = tmp_path / "stays.csv", tmp_path / "nodes.csv"
+    assert policies(*flags, "--placements", stays, "--node-log", nodes) == {ours["name"]: ours}
+    assert stays.read_text().startswith("pod,node,start,end\n0,")
+    assert nodes.read_text().startswith("node,cpu,mem,start,end\n0,16.0,")
+
+
+def test_a_cluster_whose_nodes_came_and_went_is_told_of_the_flag(scenario, tmp_path):
+    save_scenario(replace(short_scenario(), nodes_varied=True), varied := tmp_path / "varied.npz")
+    assert "flatters loadaware" not in replay(scenario, "--no-baselines").stdout
+    assert re.search("flatters loadaware.* --autoscaler", replay(varied, "--no-baselines").stdout)
+    assert "flatters loadaware" not in replay(varied, "--no-baselines", "--autoscaler", "karpenter").stdout
+
+
+def test_the_report_is_written_though_nobody_reads_the_table(scenario, tmp_path):
+    command = [*LOADAWARE, "replay", scenario, "--no-baselines", "--html", tmp_path / "report.html"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        process.stdout.close()
+    assert (tmp_path / "report.html").read_text(encoding="utf-8").rstrip().endswith("</html>")
+
+
 def test_a_shrunken_heat_map_keeps_every_hot_cell():
     load = np.full((1000, 2000), 1, np.float32)
     load[0, 0], load[999, 1999], load[500:504] = 1.01, np.inf, np.nan
@@ -137,12 +183,15 @@ def test_the_named_profile_is_the_one_replayed(scenario, tmp_path):
         (["--html", "."], "it is a directory"),
         (["--html", "<b>[red]day.npz"], "would be overwritten"),
         (["--html", "same", "--placements", "same"], "named twice"),
+        (["--capacity", "enforce"], "--capacity enforce needs --autoscaler"),
+        (["--node-log", "nodes.csv"], "--node-log needs --autoscaler"),
+        (["--autoscaler", "karpenter", "--node-log", "same", "--placements", "same"], "named twice"),
         (["--nodes", "999"], "has only"),
     ],
 )
 def test_mistakes_are_refused_before_the_work(scenario, monkeypatch, arguments, message):
     monkeypatch.chdir(scenario.parent)
-    monkeypatch.delattr(module, "compare")
+    monkeypatch.delattr(module, "progress_bar")
     with pytest.raises(ConfigError, match=message):
         replay(scenario, *arguments)
     assert list(scenario.parent.iterdir()) == [scenario]

@@ -174,6 +174,13 @@ def test_figures_worked_by_hand():
         "mean_nodes_in_use": 1.3,
         "evictions": 0,
         "evicted_percent_per_day": 0,
+        "node_hours": 0.8,
+        "core_hours": 8,
+        "mean_nodes": 3,
+        "hot_percent": 33.33,
+        "saturated_percent": 11.11,
+        "moved_percent_per_day": 0,
+        "waiting_percent": 0,
     }
 
 
