@@ -131,7 +131,7 @@ def _without_retired_arguments(entry: PluginConfig) -> PluginConfig:
 
 def _profile_notes(profile: _Profile, foreign: list[str], path: str) -> list[str]:
     lists = _lists(profile.plugins).values()
-    named = [entry.name for each in lists for entry in (*each.enabled, *each.disabled)]
+    named = [entry.name for point in lists for entry in (*point.enabled, *point.disabled)]
     named += [entry.name for entry in profile.plugin_config]
     notes = [
         f"{path}: {name} is left to kube-scheduler" if name in _STOCK else f"{path}: {name} is gone from kube-scheduler"

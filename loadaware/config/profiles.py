@@ -111,7 +111,7 @@ def _merge(point: str, defaults: dict[str, int], lists: PluginSet, path: str, di
         if not _runs_at(name, point):
             if dialect.lenient and point != "score":
                 continue
-            points = ", ".join(each for each in POINTS if _runs_at(name, each))
+            points = ", ".join(other for other in POINTS if _runs_at(name, other))
             raise ConfigError(f"{where}: {name} does not run at {point}; it runs at {points}")
         # kube-scheduler reads a weight of 0 as 1.
         refused = (0, None) if dialect.weight_required else () if dialect.lenient else (0,)
@@ -158,7 +158,7 @@ def _arguments(settings: ProfileSettings, enabled: set[str], path: str, dialect:
             given[name] = _validated(name, args, f"{where}.args")
     if "Overload" in given and "Overload" in enabled and "Predictor" in enabled:
         # A plan should stop where the filter would, unless it is told otherwise.
-        inherited = given["Overload"].model_dump(include={"usage_thresholds"})
+        inherited = given["Overload"].model_dump(include={"usage_thresholds"}, exclude_unset=True)
         own = given["Predictor"].model_dump(exclude_unset=True) if "Predictor" in given else {}
         given["Predictor"] = _validated("Predictor", inherited | own, path)
     return {

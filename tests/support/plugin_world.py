@@ -56,3 +56,10 @@ class PluginWorld(World):
     def _checked(self, result):
         assert not self.profile.failures
         return result
+
+
+def set_threshold(world, node, resource, share):
+    """As a NodeScore would, for a pool of one node."""
+    by_row = world.cluster.thresholds.columns[resource].values.copy()
+    by_row[world.cluster.rows.index[node]] = share
+    world.cluster.thresholds.set(resource, by_row)

@@ -8,7 +8,7 @@ import numpy as np
 
 from loadaware.base.arrays import FloatArray, IntArray
 from loadaware.core.cluster.load import RESOURCES, SPANS, Load
-from loadaware.core.cluster.rows import BLANK_ROW, Rows
+from loadaware.core.cluster.rows import BLANK_ROW, Rows, Table
 from loadaware.core.cluster.startup import Startup
 
 # After the spans comes the part of an estimate that exceeds the pod's request, for nodes that are scored from requests.
@@ -23,32 +23,40 @@ class Estimate(NamedTuple):
     cpu: float
     memory: float
     source: str
-
-    @property
-    def startup(self) -> Startup | None:
-        """What it will use at first, if that is more."""
-        return None
+    # What it will use at first, if that is more.
+    startup: Startup | None = None
 
     @property
     def cpu_at_start(self) -> float:
         """A guessed start-up does not count."""
-        startup = self.startup
-        return startup.cpu if startup and startup.source != "guess" else self.cpu
+        return self.startup.cpu if self.startup and self.startup.source != "guess" else self.cpu
 
     def starting_with(self, startup: Startup) -> "Estimate":
-        estimate = _Starting(*self)
-        estimate._startup = startup
-        return estimate
+        return self._replace(startup=startup)
 
 
-class _Starting(Estimate):
-    """Plugins unpack an Estimate into three, so the start-up cannot be a fourth field."""
+class Relief(msgspec.Struct, frozen=True, gc=False):
+    """A pod that has left, or is being evicted, and that the metrics still show. Its hold is negative."""
 
-    _startup: Startup | None = None
+    uid: str
 
-    @property
-    def startup(self) -> Startup | None:
-        return self._startup
+
+class Surplus(msgspec.Struct, frozen=True, gc=False):
+    """What an evicted pod was measured to use beyond the estimate of its replacement, which has this UID."""
+
+    uid: str
+
+
+class ExpectedPod(msgspec.Struct, frozen=True, gc=False):
+    """A DaemonSet's pod that a new node is about to get."""
+
+    # "namespace/DaemonSet/name"
+    workload: str
+    node: str
+
+
+# Whose load a hold stands for. A string is the UID of a pod that is placed on the node.
+HoldKey = str | Relief | Surplus | ExpectedPod
 
 
 class Hold(msgspec.Struct, gc=False):
@@ -79,12 +87,13 @@ def unseen_share(age: FloatArray, smoothing: FloatArray, span: FloatArray) -> Fl
 
 class Holds:
     def __init__(self, rows: Rows, load: Load) -> None:
-        self.by_key: dict[str, Hold] = {}
+        self.by_key: dict[HoldKey, Hold] = {}
+        self._key_at: dict[int, HoldKey] = {}
         self.total = rows.column((len(RESOURCES), len(SPANS) + 1))
         # By row: millicores that starting pods may burn, going by their limits and probes. Too weak a reason to call
         # a node overloaded, so it is not in `total`.
         self.guessed = rows.column()
-        self._slots = Rows()
+        self._slots = Table()
         self._row = self._slots.column(dtype=np.intp)
         self._since = self._slots.column()
         # By resource and span: the hold in full, and the part of it that counts now.
@@ -110,12 +119,12 @@ class Holds:
         return SPANS[-1] + max(self._load.signals[name].smoothing for name in RESOURCES) + self._load.stale_after
 
     def add(
-        self, key: str, row: int, estimate: Estimate, *, requests: tuple[float, float], since: float = math.inf
+        self, key: HoldKey, row: int, estimate: Estimate, *, requests: tuple[float, float], since: float = math.inf
     ) -> None:
         """A negative estimate stands for load that has left. A hold counts in full until the next `fade`."""
         self.release(key)
-        slot = self._slots.claim(key)
-        self.by_key[key] = Hold(slot, row, estimate)
+        slot = self._slots.add_row()
+        self.by_key[key], self._key_at[slot] = Hold(slot, row, estimate), key
         self._row.values[slot], self._since.values[slot] = row, since
         full = self._full.values[slot]
         full[0], full[1] = estimate.cpu, estimate.memory
@@ -127,7 +136,7 @@ class Holds:
         self.total.values[row] += full
         self._rows.touch(row)
 
-    def add_departure(self, key: str, row: int, estimate: Estimate, came_at: float, now: float) -> None:
+    def add_departure(self, key: HoldKey, row: int, estimate: Estimate, came_at: float, now: float) -> None:
         """Take off as much of a pod that has left as the metrics show, which is only a part of a young one."""
         self.add(key, row, Estimate(-estimate.cpu, -estimate.memory, estimate.source), requests=(0.0, 0.0), since=now)
         if came_at > now - self.lifetime:
@@ -157,12 +166,13 @@ class Holds:
     def start(self, hold: Hold, since: float) -> None:
         self._since.values[hold.slot] = min(self.since(hold), max(since, hold.decided_at))
 
-    def release(self, key: str) -> None:
+    def release(self, key: HoldKey) -> None:
         hold = self.by_key.pop(key, None)
         if hold is not None:
             self.total.values[hold.row] -= self.counted(hold)
             self.guessed.values[hold.row] -= self.guess(hold)
             self._slots.free(hold.slot)
+            del self._key_at[hold.slot]
             self._rows.touch(hold.row)
 
     def release_row(self, row: int) -> None:
@@ -214,7 +224,7 @@ class Holds:
 
     def _release_slots(self, slots: IntArray) -> None:
         for slot in slots.tolist():
-            self.release(self._slots.names[slot])
+            self.release(self._key_at[slot])
 
     def _weights(self, rows: IntArray, since: FloatArray, now: float) -> FloatArray:
         signals = [self._load.signals[name] for name in RESOURCES]

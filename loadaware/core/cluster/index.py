@@ -46,7 +46,7 @@ class RowsBy(Generic[T]):
 
     def rows(self, buckets: Iterable[Hashable], wanted: Callable[[T], bool]) -> IntArray:
         """One entry for each pod."""
-        found = b"".join(each.rows for bucket in buckets for each in self.groups(bucket) if wanted(each.trait))
+        found = b"".join(group.rows for bucket in buckets for group in self.groups(bucket) if wanted(group.trait))
         return np.frombuffer(found, np.intc).astype(np.intp)
 
 
@@ -78,9 +78,9 @@ class PodIndex:
                 terms.count(namespace, hash(msgspec.json.encode(term)), term, row, sign)
             # The scheduler counts a placed pod's required affinity as a preference of weight 1.
             required = ((1, term) for term in required_terms(constraints.affinity.pod_affinity, pod.labels))
-            for each in chain(pod_preferences(pod), required):
-                if not selects(each[1].label_selector, pod.labels):
-                    self.preferences.count(namespace, hash(msgspec.json.encode(each)), each, row, sign)
+            for weighted in chain(pod_preferences(pod), required):
+                if not selects(weighted[1].label_selector, pod.labels):
+                    self.preferences.count(namespace, hash(msgspec.json.encode(weighted)), weighted, row, sign)
         for port in constraints.ports or ():
             self.host_ports.count((port.protocol, port.host_port), port.host_ip, port.host_ip, row, sign)
         for claim in pod.claims:

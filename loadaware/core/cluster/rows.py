@@ -27,23 +27,14 @@ class Column:
         self.values[: len(old)] = old
 
 
-class Rows:
-    """Rows by name. Row 0 is never given out."""
+class Table:
+    """Columns that grow together. Row 0 is never given out."""
 
     def __init__(self) -> None:
-        self.index: dict[str, int] = {}
-        self.names: list[str] = [""]
         self._length = 64
+        self._end = 1
         self._free: list[int] = []
         self._columns: WeakSet[Column] = WeakSet()
-        # Counts changes to any row's pods or holds, and notes each row's last.
-        self.changes = 0
-        self.changed_at = self.column(dtype=np.int64)
-        # In a large heap, hundreds of lookups in `index` each miss the CPU's caches several times. These arrays answer
-        # for all but the few names whose hashes end alike. Whole hashes are keyed and 64 bits long, and do not collide.
-        self._by_hash = np.zeros(_HASH_MASK + 1, np.int32)
-        # No hash is -1, while 0 is that of the empty name.
-        self._hashes = self.column(dtype=np.int64, fill=-1)
 
     def column(self, shape: tuple[int, ...] = (), dtype: DTypeLike = np.float64, fill: float = 0) -> Column:
         """A column that follows the rows for as long as its owner keeps it. A freed row goes back to `fill`."""
@@ -53,6 +44,38 @@ class Rows:
 
     def columns(self) -> list[Column]:
         return list(self._columns)
+
+    def add_row(self) -> int:
+        if self._free:
+            return self._free.pop()
+        self._end += 1
+        if self._end > self._length:
+            self._length += self._length // 2
+            for column in self._columns:
+                column.grow(self._length)
+        return self._end - 1
+
+    def free(self, row: int) -> None:
+        self._free.append(row)
+        for column in self._columns:
+            column.values[row] = column.fill
+
+
+class Rows(Table):
+    """A row for each node's name."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.index: dict[str, int] = {}
+        self.names: list[str] = [""]
+        # Counts changes to any row's pods or holds, and notes each row's last.
+        self.changes = 0
+        self.changed_at = self.column(dtype=np.int64)
+        # In a large heap, hundreds of lookups in `index` each miss the CPU's caches several times. These arrays answer
+        # for all but the few names whose hashes end alike. Whole hashes are keyed and 64 bits long, and do not collide.
+        self._by_hash = np.zeros(_HASH_MASK + 1, np.int32)
+        # No hash is -1, while 0 is that of the empty name.
+        self._hashes = self.column(dtype=np.int64, fill=-1)
 
     def find(self, names: Sequence[str]) -> IntArray:
         """The blank row for a name that has none."""
@@ -69,23 +92,13 @@ class Rows:
     def claim(self, name: str) -> int:
         row = self.index.get(name)
         if row is None:
-            row = self.index[name] = self._free.pop() if self._free else self._append()
-            self.names[row] = name
+            row = self.index[name] = self.add_row()
+            self.names[row : row + 1] = [name]
             self._by_hash[hash(name) & _HASH_MASK], self._hashes.values[row] = row, hash(name)
         return row
 
     def free(self, row: int) -> None:
         del self.index[self.names[row]]
         self.names[row] = ""
-        self._free.append(row)
-        for column in self._columns:
-            column.values[row] = column.fill
+        super().free(row)
         self.touch(row)
-
-    def _append(self) -> int:
-        self.names.append("")
-        if len(self.names) > self._length:
-            self._length += self._length // 2
-            for column in self._columns:
-                column.grow(self._length)
-        return len(self.names) - 1

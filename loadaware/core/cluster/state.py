@@ -99,7 +99,7 @@ class Cluster:
 
     def set_load(self, snapshot: Snapshot) -> None:
         now = self.clock()
-        for uid, decided_at in list(takewhile(lambda each: now - each[1] > UNSEEN_PATIENCE, self.decided_at.items())):
+        for uid, decided_at in list(takewhile(lambda item: now - item[1] > UNSEEN_PATIENCE, self.decided_at.items())):
             if uid not in self.pods or now - decided_at > BINDING_PATIENCE:
                 self.withdraw(uid)
         self.load.adopt(snapshot)
@@ -258,9 +258,9 @@ class Cluster:
 
     def _describe(self, row: int, old: Node | None, node: Node | None) -> None:
         self.node_version += 1
-        for sign, each in ((-1, old), (1, node)):
+        for sign, record in ((-1, old), (1, node)):
             for table, amounts in (
-                ((self.capacity, each.capacity), (self.allocatable, each.allocatable)) if each else ()
+                ((self.capacity, record.capacity), (self.allocatable, record.allocatable)) if record else ()
             ):
                 for resource, amount in amounts.items():
                     table.add(resource, row, sign * amount)

@@ -34,10 +34,10 @@ def what_if(cluster: Cluster, arrivals: Sequence[Arrival] = (), departures: Sequ
     The block must not await or yield, or other tasks would see them too. Unknown nodes and pods are passed over, and a
     pod that arrives while it is on a node leaves that node first.
     """
-    arrivals = [each for each in arrivals if each.node in cluster.nodes]
-    uses = {each.pod.uid: None for each in arrivals if each.pod} | dict(departures)
+    arrivals = [arrival for arrival in arrivals if arrival.node in cluster.nodes]
+    uses = {arrival.pod.uid: None for arrival in arrivals if arrival.pod} | dict(departures)
     leaving = {uid: cluster.row_of[uid] for uid in uses if uid in cluster.row_of}
-    rows = list({*leaving.values(), *(cluster.rows.index[each.node] for each in arrivals)})
+    rows = list({*leaving.values(), *(cluster.rows.index[arrival.node] for arrival in arrivals)})
     if not rows:
         yield
         return

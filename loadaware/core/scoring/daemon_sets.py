@@ -8,6 +8,7 @@ from typing import Final
 import numpy as np
 from msgspec.structs import replace
 
+from loadaware.core.cluster.holds import ExpectedPod
 from loadaware.core.cluster.records import Node, Pod
 from loadaware.core.cluster.state import Cluster
 from loadaware.core.cluster.topology import Topology
@@ -51,7 +52,7 @@ class ExpectedDaemonSets:
         self._expected = {
             name: left
             for name, pods in self._expected.items()
-            if (left := {key: each for key, each in pods.items() if each[1] > since})
+            if (left := {key: (pod, began) for key, (pod, began) in pods.items() if began > since})
         }
         return {name: [pod for pod, _ in pods.values()] for name, pods in self._expected.items()}
 
@@ -72,7 +73,7 @@ class ExpectedDaemonSets:
                 self._keys.add(pod.sibling_key)
             name = self._cluster.rows.names[row]
             self._expected.get(name, {}).pop(pod.sibling_key, None)
-            self._cluster.holds.release(_hold_key(pod, name))
+            self._cluster.holds.release(ExpectedPod(pod.workload, name))
 
     def removed(self, pod: Pod, row: int) -> None:
         # Whatever its kind: pods may give one owner's UID with different kinds.
@@ -105,7 +106,7 @@ class ExpectedDaemonSets:
     def _expect(self, pod: Pod, node: Node) -> None:
         cluster = self._cluster
         row, now, key = cluster.rows.index[node.name], cluster.clock(), pod.sibling_key
-        if any(each.sibling_key == key for each in cluster.pods_on.get(row, {}).values()):
+        if any(resident.sibling_key == key for resident in cluster.pods_on.get(row, {}).values()):
             return
         if any(amount > node.allocatable.get(resource, 0) for resource, amount in pod.demand.requests.items()):
             return
@@ -116,11 +117,9 @@ class ExpectedDaemonSets:
         if key not in expected and len(expected) < _MOST_DAEMON_SETS:
             expected[key] = (pod, now)
             estimate = cluster.estimator(pod)
-            cluster.holds.add(_hold_key(pod, node.name), row, estimate, requests=(0.0, 0.0), since=now + _EXPECTED_FOR)
-
-
-def _hold_key(pod: Pod, node: str) -> str:
-    return f"daemonset/{pod.sibling_key}/{node}"
+            cluster.holds.add(
+                ExpectedPod(pod.workload, node.name), row, estimate, requests=(0.0, 0.0), since=now + _EXPECTED_FOR
+            )
 
 
 def _pinned_to(pod: Pod) -> str:
@@ -128,4 +127,4 @@ def _pinned_to(pod: Pod) -> str:
     affinity = pod.constraints.affinity
     required = affinity.node_affinity.required if affinity and affinity.node_affinity else None
     terms = (required.node_selector_terms if required else None) or ()
-    return next((each.values[0] for term in terms for each in term.match_fields or () if each.values), "")
+    return next((field.values[0] for term in terms for field in term.match_fields or () if field.values), "")

@@ -12,14 +12,14 @@ from numpy.typing import NDArray
 from loadaware.base.arrays import FloatArray, round_half_up
 from loadaware.base.pacing import paced
 from loadaware.core.cluster.holds import Estimate
-from loadaware.core.cluster.leaving import leaving
 from loadaware.core.cluster.load import RESOURCES
 from loadaware.core.cluster.records import Pod
 from loadaware.core.cluster.view import Nodes
 from loadaware.core.feasibility.fit import Fit
-from loadaware.core.scoring.choice import STOCK_POINTS_PER_SCORE, Overruling
+from loadaware.core.scoring.choice import Overruling, Stage
 from loadaware.core.scoring.placer import Placer
 from loadaware.core.scoring.plugin import Plugin
+from loadaware.core.scoring.preferences import POINTS_PER_SCORE
 from loadaware.core.scoring.profile import Profile, Verdict
 from watcher.snapshot import CPU, MEMORY
 
@@ -80,13 +80,16 @@ async def explain(placer: Placer, profile: Profile, pod: Pod) -> Explanation:
     nodes, rejected = pick.fit.nodes, rejections(pick.fit, pick.verdict)
     passed, picked = rejected == "", np.zeros(len(nodes), bool)
     total, by_plugin = profile.score(pod, nodes)
-    rank, preference, set_aside = total.copy(), np.zeros(len(nodes)), np.full(len(nodes), None, object)
+    preference, set_aside = np.zeros(len(nodes)), np.full(len(nodes), None, object)
+    # What the stages of the pick go by, the last first.
+    ranks = np.array([total, np.zeros(len(nodes)), np.zeros(len(nodes))])
     if decision := pick.decision:
         # Some plugins normalise over their candidates, and are shown only those that passed.
         scored, picked = np.isin(nodes.rows, decision.nodes.rows), nodes.rows == decision.row
         total[scored], choice = decision.scores.total, decision.choice
-        rank[scored], preference[scored] = choice.rank, choice.preferences / STOCK_POINTS_PER_SCORE
-        why = np.where(leaving(decision.nodes), "an autoscaler is removing it", "at risk of overload").astype(object)
+        ranks[:, scored] = choice.merit, choice.liking, choice.eligible
+        preference[scored] = choice.preferences.points / POINTS_PER_SCORE
+        why = np.where(choice.left[1], Stage.STAYING.value, Stage.SAFE.value).astype(object)
         why[choice.eligible] = None
         set_aside[scored] = why
         by_plugin = {name: scores.copy() for name, scores in by_plugin.items()}
@@ -112,9 +115,9 @@ async def explain(placer: Placer, profile: Profile, pod: Pod) -> Explanation:
         if (texts := await _reasons(profile, plugin, pod, nodes))
     }
     weighed = (preference.round(1) + 0.0).tolist(), set_aside.tolist()
-    explained = [each async for each in paced(map(NodeExplanation, *figures, _by_node(reasons), *weighed))]
-    listed = [explained[index] for index in np.lexsort((cpu, -rank, ~picked, ~passed)).tolist()]
-    overruled = decision.choice.overruled if decision else None
+    explained = [node async for node in paced(map(NodeExplanation, *figures, _by_node(reasons), *weighed))]
+    listed = [explained[index] for index in np.lexsort((cpu, *-ranks, ~picked, ~passed)).tolist()]
+    overruled = decision.overruled if decision else None
     return Explanation(profile.name, PodEstimate.of(nodes.incoming), listed, pick.node, pick.fit.unjudged, overruled)
 
 
@@ -123,8 +126,8 @@ def rejections(fit: Fit, verdict: Verdict) -> NDArray[Any]:
     reasons, offered = np.full(len(fit.feasible), "", object), np.flatnonzero(fit.feasible)
     for reason, mask in fit.rejected.items():
         reasons[mask] = f"kube-scheduler: {reason}"
-    for each in verdict.rejected:
-        reasons[offered[each.mask]] = f"{each.plugin}: {each.reason}"
+    for plugin, reason, mask in verdict.rejected:
+        reasons[offered[mask]] = f"{plugin}: {reason}"
     return reasons
 
 

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterable, Sequence
 from copy import copy
 from dataclasses import dataclass
-from itertools import compress
 from typing import Any
 
 import numpy as np
 
+from loadaware.base.arrays import BoolArray, IntArray
 from loadaware.core.cluster.holds import Estimate
 from loadaware.core.cluster.records import DEFAULT_SCHEDULER, Pod
 from loadaware.core.cluster.rows import BLANK_ROW
@@ -16,8 +16,9 @@ from loadaware.core.cluster.view import Nodes
 from loadaware.core.cluster.what_if import Departure, what_if
 from loadaware.core.feasibility.check import Feasibility
 from loadaware.core.feasibility.fit import Fit
-from loadaware.core.scoring.choice import Choice, Chooser, Offer
+from loadaware.core.scoring.choice import Choice, Overruling, choose, overruling
 from loadaware.core.scoring.plugin import Context, Plugin
+from loadaware.core.scoring.preferences import Preferences
 from loadaware.core.scoring.profile import Profile, Scores, Verdict
 from loadaware.core.scoring.sampling import Sampler
 from loadaware.core.scoring.spec import ProfileSpec
@@ -26,26 +27,20 @@ from loadaware.core.scoring.stock import StockScorers
 
 @dataclass(slots=True)
 class Decision:
-    """Arrays are over `nodes`, the candidates that passed and were scored."""
-
     pod: Pod
     profile: Profile
-    offer: Offer
+    # The scheduler's candidates, what our filters said of them, and which ones we scored.
+    offered: Nodes
+    verdict: Verdict
+    scored: BoolArray
+    # The scored nodes, which the arrays of `scores` and `choice` are over.
     nodes: Nodes
     scores: Scores
     choice: Choice
+    overruled: Overruling | None
     # Our pick: its row and its name.
     row: int
     node: str
-
-    @property
-    def verdict(self) -> Verdict:
-        return self.offer.verdict
-
-    @property
-    def best(self) -> int:
-        """Our pick's index in `nodes`."""
-        return self.choice.best
 
 
 @dataclass(slots=True)
@@ -75,10 +70,8 @@ class Placer:
         self.on_decision: list[Callable[[Decision], None]] = []
         # Called with the candidates when our filters have left a pod none.
         self.on_refusal: list[Callable[[Pod, Nodes, Verdict], None]] = []
-        self._chooser = Chooser(StockScorers(self.cluster, feasibility.topology))
+        self.stock = StockScorers(self.cluster, feasibility.topology)
         self._sampler = Sampler()
-        # The pod's UID, the names that passed, and those that were offered.
-        self._just_filtered: tuple[str, Sequence[str], Sequence[str], Verdict] | None = None
         self._proposed: Decision | None = None
         self._observers: list[Observer] = []
 
@@ -91,7 +84,8 @@ class Placer:
         self.profiles = new
         self._observers = [profile for profile in new.values() if profile.implementing("placed")]
         history = self.context.history
-        if history.tracks_nodes or any(each.needs_history for p in new.values() for each in p.plugins.values()):
+        plugins = [plugin for profile in new.values() for plugin in profile.plugins.values()]
+        if history.tracks_nodes or any(plugin.needs_history for plugin in plugins):
             history.track_nodes()
             self._observers.insert(0, history)
 
@@ -149,32 +143,32 @@ class Placer:
         return profile.filter(pod, nodes, self.extra_filters) if len(nodes) else Verdict(np.zeros(0, bool), [])
 
     def filter(self, pod: Pod, profile: Profile, names: Sequence[str]) -> Verdict:
-        self.commit()
-        nodes, verdict = self._begin(pod, profile, names)
-        survivors = list(compress(names, verdict.passed.tolist())) if verdict.rejected else names
-        self._just_filtered = (pod.uid, survivors, names, verdict)
-        if len(survivors) == 1:
+        verdict, _ = self.propose(pod, profile, self.cluster.rows.find(names))
+        if np.count_nonzero(verdict.passed) == 1:
             # The scheduler does not ask for scores when one node is left.
-            self._proposed = self._decide(pod, profile, nodes, verdict, self._sampler, filtered=True)
             self.commit()
+        self._proposed = None
         return verdict
 
     def prioritize(self, pod: Pod, profile: Profile, names: Sequence[str]) -> Decision | None:
         """Pick the best of the nodes and count the pod there. None if no node passes the filters."""
-        decision = self.propose(pod, profile, names)
+        _, decision = self.propose(pod, profile, self.cluster.rows.find(names))
         self.commit()
         return decision
 
-    def propose(self, pod: Pod, profile: Profile, names: Sequence[str]) -> Decision | None:
-        """`prioritize` without its `commit`, which can then run while the reply is on its way."""
+    def propose(self, pod: Pod, profile: Profile, rows: IntArray) -> tuple[Verdict, Decision | None]:
+        """Pick one of the feasible nodes. `commit` must follow, and can run while the reply is on its way."""
         self.commit()
-        filtered, self._just_filtered = self._just_filtered, None
-        if filtered and filtered[:2] == (pod.uid, names) and len(names) > 1:
-            offered = self.view(pod, profile, filtered[2])
-            self._proposed = self._decide(pod, profile, offered, filtered[3], self._sampler, filtered=True)
-        else:
-            self._proposed = self._decide(pod, profile, *self._begin(pod, profile, names), self._sampler)
-        return self._proposed
+        # A pod that we are asked about again did not get the node that we picked before.
+        self.cluster.withdraw(pod.uid)
+        offered = Nodes(self.cluster, rows, self.cluster.clock(), profile.estimate(pod))
+        verdict = self.verdict(pod, profile, offered)
+        self._proposed = self._decide(pod, profile, offered, verdict, self._sampler)
+        if verdict.rejected and self._proposed is None:
+            profile.notify("postFilter", pod, offered)
+            for listener in self.on_refusal:
+                listener(pod, offered, verdict)
+        return verdict, self._proposed
 
     def commit(self) -> None:
         """Count the proposed pod on its node, if that is still to be done."""
@@ -187,29 +181,21 @@ class Placer:
             if self.cluster.decide(decision.pod, row, decision.nodes.incoming):
                 decision.profile.notify("reserve", decision.pod, decision.node)
 
-    def _begin(self, pod: Pod, profile: Profile, names: Sequence[str]) -> tuple[Nodes, Verdict]:
-        # A pod that we are asked about again did not get the node that we picked before.
-        self.cluster.withdraw(pod.uid)
-        nodes = self.view(pod, profile, names)
-        verdict = profile.filter(pod, nodes, self.extra_filters)
-        if verdict.rejected and not np.count_nonzero(verdict.passed):
-            profile.notify("postFilter", pod, nodes)
-            for listener in self.on_refusal:
-                listener(pod, nodes, verdict)
-        return nodes, verdict
-
     def _decide(
-        self, pod: Pod, profile: Profile, offered: Nodes, verdict: Verdict, sampler: Sampler, *, filtered: bool = False
+        self, pod: Pod, profile: Profile, offered: Nodes, verdict: Verdict, sampler: Sampler
     ) -> Decision | None:
         if not np.count_nonzero(verdict.passed):
             return None
         scored = sampler.sample(verdict.passed, profile.spec.percentage_to_score)
-        nodes = offered.subset(scored) if np.count_nonzero(scored) < len(scored) else offered
+        whole = np.count_nonzero(scored) == len(scored)
+        nodes = offered if whole else offered.subset(scored)
         scores = profile.score(pod, nodes)
-        offer = Offer(offered, verdict, scored, filtered)
-        choice = self._chooser.choose(pod, profile, offer, nodes, scores)
+        preferences = Preferences.of(pod, profile, offered, self.stock)
+        choice = choose(pod, profile, nodes, scores, preferences if whole else preferences.subset(scored))
+        overruled = overruling(profile, offered, verdict, scored, preferences, choice)
         row = nodes.rows.item(choice.best)
-        return Decision(pod, profile, offer, nodes, scores, choice, row, self.cluster.rows.names[row])
+        node = self.cluster.rows.names[row]
+        return Decision(pod, profile, offered, verdict, scored, nodes, scores, choice, overruled, row, node)
 
     def unreserve_if_lost(self, pod: Pod, picked: str) -> None:
         profile = self.profile_for(pod)

@@ -65,6 +65,8 @@ class Context:
     history: History
     # The overload thresholds of extra signals, by name.
     signal_thresholds: Mapping[str, float] = field(default_factory=dict)
+    # The major and minor version of the kube-scheduler that we serve, if it is known.
+    scheduler_version: tuple[int, int] | None = None
 
 
 class Host(Protocol):
@@ -117,8 +119,8 @@ class Plugin(Generic[Args]):
         """Whether `filter` makes rejections that are not soft. Only then must the scheduler call the filter verb."""
         return True
 
-    def usage_threshold(self, resource: str) -> float:
-        """The percentage of a node's CPU or memory up to which `filter` admits pods."""
+    def usage_threshold(self, resource: str) -> float | None:
+        """The percentage of a node's CPU or memory up to which `filter` admits pods. None for the node's threshold."""
         return 100
 
     async def run(self, host: Host) -> None:
@@ -168,7 +170,7 @@ class Plugin(Generic[Args]):
         return None
 
     def at_risk(self, pod: Pod, nodes: Nodes) -> BoolArray | None:
-        """After `score`: where load should overrule the pod's preferences. With None, at 80% CPU or 85% memory."""
+        """After `score`: where load should overrule the pod's preferences. With None, where it would be hot."""
         return None
 
     def packs(self, pod: Pod, nodes: Nodes) -> BoolArray | None:

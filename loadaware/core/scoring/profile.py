@@ -6,26 +6,23 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any, Final, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from loadaware.base.arrays import BoolArray, FloatArray, highest, lowest
 from loadaware.core.cluster.holds import Estimate
-from loadaware.core.cluster.load import SPANS
+from loadaware.core.cluster.hot import above
+from loadaware.core.cluster.load import RESOURCES, SPANS
 from loadaware.core.cluster.records import Pod
 from loadaware.core.cluster.state import estimate_from_requests
 from loadaware.core.cluster.view import Nodes
 from loadaware.core.scoring.plugin import POINTS, Context, Plugin, Refuse, Rejection
 from loadaware.core.scoring.registry import plugin_class
 from loadaware.core.scoring.spec import ProfileSpec
-from watcher.snapshot import CPU, MEMORY
 
 log = logging.getLogger(__name__)
 R = TypeVar("R")
-
-# Shares of allocatable, for profiles whose scorers have no `at_risk`.
-_SAFE_UP_TO: Final = {CPU: 0.8, MEMORY: 0.85}
 
 
 class Rejected(NamedTuple):
@@ -65,16 +62,18 @@ class Profile:
                 log.exception("plugin %s of profile %s failed to start and is left out", name, self.name)
         self.at = {
             point: [
-                each for each in map(self.plugins.get, spec.points.get(point, ())) if each and each.implements(method)
+                plugin
+                for plugin in map(self.plugins.get, spec.points.get(point, ()))
+                if plugin and plugin.implements(method)
             ]
             for point, method in POINTS.items()
         }
         self._confiners = self.implementing("confine")
         self._risk_judges, self._packers = (
-            [each for each in self.at["score"] if each.implements(method)] for method in ("at_risk", "packs")
+            [plugin for plugin in self.at["score"] if plugin.implements(method)] for method in ("at_risk", "packs")
         )
-        self._stating = [each.name for each in self.at["score"] if each.states_preferences]
-        self.scores_load = bool(self._risk_judges) or any(each.needs_metrics for each in self.at["score"])
+        self._stating = [plugin.name for plugin in self.at["score"] if plugin.states_preferences]
+        self.scores_load = bool(self._risk_judges) or any(plugin.needs_metrics for plugin in self.at["score"])
         self._estimators = self.implementing("estimate")
         self._observers = self.implementing("placed")
         self._total_weight = sum(spec.weights[plugin.name] for plugin in self.at["score"])
@@ -83,7 +82,7 @@ class Profile:
     def strict(self) -> bool:
         """Whether the profile can leave a pod with no node."""
         return bool(self.at["preFilter"]) or any(
-            self.guarded(each, getattr, each, "strict") for each in self.at["filter"]
+            self.guarded(plugin, getattr, plugin, "strict") for plugin in self.at["filter"]
         )
 
     def implementing(self, method: str) -> list[Plugin[Any]]:
@@ -172,21 +171,26 @@ class Profile:
         return np.sum(parts, axis=0) if parts else None
 
     def at_risk(self, pod: Pod, nodes: Nodes) -> BoolArray:
-        if masks := self._masks(self._risk_judges, lambda each: each.at_risk(pod, nodes), len(nodes)):
+        if masks := self._masks(self._risk_judges, lambda plugin: plugin.at_risk(pod, nodes), len(nodes)):
             return reduce(np.logical_or, masks)
         if not self.scores_load:
             return np.zeros(len(nodes), bool)
-        return reduce(np.logical_or, (_peak(nodes, resource) > most for resource, most in _SAFE_UP_TO.items()))
+        return np.logical_or(*(above(_peak(nodes, resource), nodes.threshold(resource)) for resource in RESOURCES))
 
     def packs(self, pod: Pod, nodes: Nodes) -> BoolArray | None:
-        masks = self._masks(self._packers, lambda each: each.packs(pod, nodes), len(nodes))
+        masks = self._masks(self._packers, lambda plugin: plugin.packs(pod, nodes), len(nodes))
         return reduce(np.logical_and, masks) if masks else None
 
     def confine(self, pod: Pod, nodes: Nodes, best: int) -> BoolArray | None:
         if not self._confiners:
             return None
-        masks = self._masks(self._confiners, lambda each: each.confine(pod, nodes, best), len(nodes))
+        masks = self._masks(self._confiners, lambda plugin: plugin.confine(pod, nodes, best), len(nodes))
         return reduce(np.logical_and, masks) if masks else None
+
+    def admits_up_to(self, resource: str, hot_above: float) -> float:
+        """The share of allocatable up to which the filters admit pods, on a node that is hot above the given share."""
+        percents = [plugin.usage_threshold(resource) for plugin in self.at["filter"]]
+        return min((hot_above if percent is None else percent / 100 for percent in percents), default=1.0)
 
     def goes_by_load(self, plugin: str) -> bool:
         return plugin in self.plugins and self.plugins[plugin].needs_metrics
@@ -194,7 +198,9 @@ class Profile:
     def _masks(
         self, plugins: list[Plugin[Any]], ask: Callable[[Plugin[Any]], BoolArray | None], count: int
     ) -> list[BoolArray]:
-        return [mask for each in plugins if (mask := self.guarded(each, _checked_mask, ask, each, count)) is not None]
+        return [
+            mask for plugin in plugins if (mask := self.guarded(plugin, _checked_mask, ask, plugin, count)) is not None
+        ]
 
     def _rejections(self, pod: Pod, nodes: Nodes, extra: Sequence[Plugin[Any]]) -> Iterable[tuple[str, Rejection]]:
         for plugin in self.at["preFilter"]:
@@ -221,7 +227,7 @@ def _reject(verdict: Verdict, plugin: str, reason: str, mask: BoolArray) -> None
 
 
 def _least_bad(passed: BoolArray, soft: list[Rejection]) -> int:
-    worst = np.max([np.where(each.mask, each.severity, -np.inf) for each in soft if each.severity is not None], axis=0)
+    worst = np.max([np.where(one.mask, one.severity, -np.inf) for one in soft if one.severity is not None], axis=0)
     candidates = np.flatnonzero(passed)
     return int(candidates[worst[candidates].argmin()])
 
@@ -243,9 +249,10 @@ def _checked_estimate(plugin: Plugin[Any], pod: Pod) -> Estimate | None:
 
 def _checked_rejections(plugin: Plugin[Any], pod: Pod, nodes: Nodes) -> list[Rejection]:
     rejections, shape = list(plugin.filter(pod, nodes)), nodes.rows.shape
-    for each in rejections:
-        well_formed = each.mask.shape == shape and each.mask.dtype == bool and isinstance(each.reason, str)
-        if not well_formed or (each.severity is not None and each.severity.shape != shape):
+    for rejection in rejections:
+        mask, severity = rejection.mask, rejection.severity
+        well_formed = mask.shape == shape and mask.dtype == bool and isinstance(rejection.reason, str)
+        if not well_formed or (severity is not None and severity.shape != shape):
             raise ValueError("a rejection needs a reason and one boolean for each node")
     return rejections
 

@@ -86,12 +86,12 @@ class StockScorers:
     def _node_affinity(self, pod: Pod, nodes: Nodes) -> FloatArray | None:
         affinity = pod.constraints.affinity
         preferred = affinity.node_affinity.preferred if affinity and affinity.node_affinity else None
-        if not preferred or sum(len(each.preference.match_expressions or ()) for each in preferred) > MOST_PREFERENCES:
+        if not preferred or sum(len(term.preference.match_expressions or ()) for term in preferred) > MOST_PREFERENCES:
             return None
         sums = np.zeros(len(nodes))
-        for each in preferred:
-            matching = node_rules.matching(self._topology, wire.NodeSelector([each.preference]))
-            sums += each.weight * matching.take(nodes.rows)
+        for term in preferred:
+            matching = node_rules.matching(self._topology, wire.NodeSelector([term.preference]))
+            sums += term.weight * matching.take(nodes.rows)
         most = sums.max()
         return np.floor(sums * 100 / most) if most > 0 else None
 
@@ -99,11 +99,11 @@ class StockScorers:
         if self.spreads_by_default(pod):
             siblings = self._cluster.sibling_rows(pod)
             return self._spread_scores([(HOSTNAME, 3, siblings), (ZONE, 5, siblings)], nodes, None)
-        soft = [each for each in pod.constraints.spread or () if each.when_unsatisfiable == "ScheduleAnyway"]
+        soft = [rule for rule in pod.constraints.spread or () if rule.when_unsatisfiable == "ScheduleAnyway"]
         if not soft:
             return None
-        labelled = np.all([self._topology.label(each.topology_key).of_row > 0 for each in soft], axis=0)
-        spread = [(each.topology_key, each.max_skew, self._counted_by(each, pod, labelled)) for each in soft]
+        labelled = np.all([self._topology.label(rule.topology_key).of_row > 0 for rule in soft], axis=0)
+        spread = [(rule.topology_key, rule.max_skew, self._counted_by(rule, pod, labelled)) for rule in soft]
         return self._spread_scores(spread, nodes, labelled.take(nodes.rows))
 
     def _counted_by(self, constraint: wire.SpreadConstraint, pod: Pod, labelled: BoolArray) -> IntArray:
@@ -169,7 +169,7 @@ class StockScorers:
 
     def _rows_selected(self, pod: Pod, selector: wire.LabelSelector | None, namespaces: Sequence[str]) -> IntArray:
         index = self._cluster.index.labels
-        if sum(len(index.buckets.get(each, ())) for each in namespaces) <= MOST_GROUPS:
+        if sum(len(index.buckets.get(namespace, ())) for namespace in namespaces) <= MOST_GROUPS:
             return index.rows(namespaces, partial(selects, selector))
         # Most selectors mean the pod's own replicas.
         return self._cluster.sibling_rows(pod) if selects(selector, pod.labels) else np.empty(0, np.intp)

@@ -137,7 +137,7 @@ class Extender(Job):
 
     def _prioritize(self, _: Candidates, pod: Pod, names: list[str]) -> list[HostScore]:
         settings, profile = self._live.settings.extender, self._profile(pod)
-        decision = self._placer.propose(pod, profile, names) if profile else None
+        decision = self._placer.propose(pod, profile, self._cluster.rows.find(names))[1] if profile else None
         # The scheduler's one loop waits for the reply, and need not wait for our bookkeeping.
         asyncio.get_running_loop().call_soon(self._placer.commit)
         if decision is None or settings.shadow:
@@ -148,7 +148,7 @@ class Extender(Job):
         self._decisions.inc()
         if decision.verdict.last_resort:
             self._last_resorts.inc()
-        if overruled := decision.choice.overruled:
+        if overruled := decision.overruled:
             for preference in overruled.preferences:
                 self._overruled[preference].inc()
 

@@ -29,7 +29,7 @@ class DecisionEvents(Job):
         self._recent: deque[tuple[float, str]] = deque()
         self._problem = ""
         events = Counter("loadaware_decision_events", "Events that explain a pick", ["result"], registry=registry)
-        self._events = {each: events.labels(each) for each in ("created", "capped", "failed")}
+        self._events = {result: events.labels(result) for result in ("created", "capped", "failed")}
 
     def findings(self) -> Iterable[Finding]:
         if self._problem and self._live.settings.telemetry.decision_events_per_minute:
@@ -45,7 +45,9 @@ class DecisionEvents(Job):
         while self._recent and now - self._recent[0][0] > _MINUTE:
             self._recent.popleft()
         # One namespace's rollout leaves half of the allowance to the others.
-        has_room = len(self._recent) < cap and sum(each == pod.namespace for _, each in self._recent) < cap / 2
+        has_room = (
+            len(self._recent) < cap and sum(namespace == pod.namespace for _, namespace in self._recent) < cap / 2
+        )
         if has_room and not self._waiting.full():
             self._recent.append((now, pod.namespace))
             self._waiting.put_nowait((pod, self._log.record(entry)))

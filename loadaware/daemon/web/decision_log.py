@@ -11,9 +11,10 @@ from loadaware.core.cluster.load import LATEST
 from loadaware.core.cluster.records import Pod
 from loadaware.core.cluster.state import Cluster
 from loadaware.core.cluster.view import Nodes
-from loadaware.core.scoring.choice import STOCK_POINTS_PER_SCORE, Overruling
+from loadaware.core.scoring.choice import Overruling
 from loadaware.core.scoring.explain import PodEstimate
 from loadaware.core.scoring.placer import Decision
+from loadaware.core.scoring.preferences import POINTS_PER_SCORE
 from loadaware.core.scoring.profile import Verdict
 from loadaware.daemon.web.decision_records import Candidate, DecisionRecord, Outcome, PassedOver, reason_for
 from watcher.snapshot import CPU, MEMORY
@@ -64,20 +65,18 @@ class DecisionLog:
 
     def note_decision(self, decision: Decision, shadow: bool) -> None:
         entry = self._add(decision.pod, decision.profile.name, shadow, decision.nodes, decision.verdict)
-        rank, best = decision.choice.rank, decision.best
-        entry.scored, entry.pick = len(rank), self._seen(decision, best)
-        entry.overruled_by_load = decision.choice.overruled
+        choice, best = decision.choice, decision.choice.best
+        entry.scored, entry.pick = len(decision.nodes), self._seen(decision, best)
+        entry.overruled_by_load = decision.overruled
         if entry.scored > 1:
-            others = rank.copy()
+            others = decision.scores.total.copy()
             others[best] = -math.inf
             entry.runner_up = self._seen(decision, int(others.argmax()))
             total = decision.scores.total
             top = int(total.argmax())
             if total.item(top) > total.item(best) and (row := decision.nodes.rows.item(top)):
                 name, score = self._cluster.rows.names[row], round(total.item(top), 2)
-                entry.passed_over = PassedOver(
-                    name, score, "preferences" if decision.choice.eligible[top] else "leaving"
-                )
+                entry.passed_over = PassedOver(name, score, "preferences" if choice.eligible[top] else "leaving")
 
     def note_refusal(self, pod: Pod, profile: str, shadow: bool, nodes: Nodes, verdict: Verdict) -> None:
         self._add(pod, profile, shadow, nodes, verdict)
@@ -124,7 +123,7 @@ class DecisionLog:
         key, entries = pod.key, self.entries
         earlier = entries.pop(key, None)
         attempts = earlier.attempts + 1 if earlier is not None and earlier.uid == pod.uid else 1
-        rejected = [(each.plugin, each.reason, int(np.count_nonzero(each.mask))) for each in verdict.rejected]
+        rejected = [(plugin, reason, int(np.count_nonzero(mask))) for plugin, reason, mask in verdict.rejected]
         entry = entries[key] = Entry(
             key, pod.uid, nodes.now, profile, shadow, attempts, nodes.incoming, rejected, verdict.last_resort
         )
@@ -139,14 +138,21 @@ class DecisionLog:
         return _Seen(
             cluster.rows.names[row],
             decision.scores.total.item(index),
-            decision.choice.preferences.item(index) / STOCK_POINTS_PER_SCORE,
+            decision.choice.preferences.points.item(index) / POINTS_PER_SCORE,
             {name: scores.item(index) for name, scores in decision.scores.by_plugin.items()},
             min(cpu.sampled_at.values.item(row), memory.sampled_at.values.item(row)),
-            cpu.mean[LATEST].values.item(row),
-            memory.mean[LATEST].values.item(row),
+            self._utilization(CPU, row),
+            self._utilization(MEMORY, row),
             held.item(row, 0, 0),
             held.item(row, 1, 0),
         )
+
+    def _utilization(self, resource: str, row: int) -> float:
+        cluster = self._cluster
+        in_use = cluster.load.signals[resource].mean[LATEST].values.item(row) * cluster.capacity[resource].values.item(
+            row
+        )
+        return float(in_use / (cluster.allocatable[resource].values.item(row) or math.nan))
 
     def _candidate(self, seen: _Seen | None, time: float) -> Candidate | None:
         if seen is None:

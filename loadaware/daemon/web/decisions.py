@@ -100,7 +100,7 @@ class Decisions(Job):
             await self._own(query),
             *await asyncio.gather(*(_ask(self._leadership, address, query) for address in peers)),
         ]
-        oldest_first = sorted((each for found in lists for each in found.decisions), key=lambda each: each.time)
+        oldest_first = sorted((record for found in lists for record in found.decisions), key=lambda record: record.time)
         by_pod: dict[str, DecisionRecord] = {}
         for decision in reversed(oldest_first):
             by_pod.setdefault(decision.pod, decision)

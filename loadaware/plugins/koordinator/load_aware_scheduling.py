@@ -46,11 +46,11 @@ class Measure(NamedTuple):
             return cls()
         offered = WINDOWS if statistic == "avg" else _DURATIONS
         if seconds is not None and seconds not in offered:
-            raise ValueError(f"{statistic} can be taken over {', '.join(f'{each // 60}m' for each in offered)}")
+            raise ValueError(f"{statistic} can be taken over {', '.join(f'{seconds // 60}m' for seconds in offered)}")
         return cls(statistic, int(seconds or offered[-1]))
 
 
-_MEASURES: Final = (Measure(), *(Measure(*each) for each in product(get_args(Statistic), _DURATIONS)))
+_MEASURES: Final = (Measure(), *(Measure(*pair) for pair in product(get_args(Statistic), _DURATIONS)))
 
 
 class Percents(Settings):
@@ -260,7 +260,7 @@ class LoadAwareScheduling(Plugin[Args]):
 
 def _first_given(*choices: Percents) -> Percents:
     """Upstream's defaults replace an empty map whole, and are not merged into one that names a resource."""
-    return next(each for each in choices if each.model_fields_set)
+    return next(percents for percents in choices if percents.model_fields_set)
 
 
 def _annotation(model: type[S], text: str | None) -> S:

@@ -11,6 +11,7 @@ from pydantic import Field, field_validator, model_validator
 from loadaware.base.arrays import BoolArray, FloatArray, share
 from loadaware.base.findings import Finding, listing
 from loadaware.base.settings import Duration
+from loadaware.core.cluster.hot import above
 from loadaware.core.cluster.load import RESOURCES
 from loadaware.core.cluster.records import Pod
 from loadaware.core.cluster.view import Nodes
@@ -22,7 +23,6 @@ from watcher.snapshot import CPU, MEMORY
 
 _DEMAND_LABELS: Final = {CPU: "cpu-request", MEMORY: "mem-request"}
 _BUSY_FORECAST: Final = 0.4
-_HOT: Final = 0.8
 
 
 class Target(UpstreamArgs):
@@ -73,8 +73,11 @@ class EdgeScoring(Plugin[Args]):
         return np.where(failing, scores / 101, scores)
 
     def at_risk(self, pod: Pod, nodes: Nodes) -> BoolArray:
-        hot: BoolArray = self._load(nodes)[0].max(axis=0) > _HOT
-        return hot | (self.score(pod, nodes) < 1)
+        at_risk: BoolArray = self.score(pod, nodes) < 1
+        for resource, current in zip(RESOURCES, self._load(nodes)[0], strict=True):
+            use = share(current * nodes.capacity(resource), nodes.allocatable(resource))
+            at_risk |= above(use, nodes.threshold(resource))
+        return at_risk
 
     def input_findings(self) -> Iterable[Finding]:
         silent = self.targets.silent(self.args.stale_after)
@@ -88,7 +91,7 @@ class EdgeScoring(Plugin[Args]):
         await self.targets.poll_once(self.args.timeout)
 
     def describe(self, pod: Pod, nodes: Nodes) -> Iterable[str]:
-        current, future = (each.mean(axis=0).tolist() for each in self._load(nodes))
+        current, future = (load.mean(axis=0).tolist() for load in self._load(nodes))
         positions, fresh = self._join.positions(nodes).tolist(), self._fresh(nodes).tolist()
         for now, forecast, position, reported in zip(current, future, positions, fresh, strict=True):
             figures = f"load {now:.0%}, forecast {forecast:.0%}" + (" (too busy)" if forecast >= _BUSY_FORECAST else "")

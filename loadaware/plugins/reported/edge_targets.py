@@ -45,7 +45,7 @@ class EdgeTargets:
 
     def record(self, position: int, body: bytes) -> None:
         reply = msgspec.json.decode(body, type=_Reply)
-        self.load[position] = np.clip([(each.current, each.future) for each in (reply.cpu, reply.mem)], 0, 1)
+        self.load[position] = np.clip([(load.current, load.future) for load in (reply.cpu, reply.mem)], 0, 1)
         self.read_at[position] = self._clock()
 
     async def run(self, interval: float, timeout: float) -> None:

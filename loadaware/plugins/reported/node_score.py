@@ -121,6 +121,6 @@ class NodeScore(Plugin[Args]):
 
 def _percent(amounts: FloatArray, nodes: Nodes, otherwise: float = 0.0) -> FloatArray:
     """CPU and memory amounts, by resource and then by node, as their mean percentage of the node."""
-    size = np.array([nodes.capacity(resource) for resource in RESOURCES])
+    size = np.array([nodes.allocatable(resource) for resource in RESOURCES])
     percent: FloatArray = 100 * share(amounts, size, otherwise=otherwise).mean(axis=0)
     return percent

@@ -8,6 +8,8 @@ from typing import Final
 import numpy as np
 
 from loadaware.base.arrays import FloatArray
+from loadaware.core.cluster.hot import DEFAULT_THRESHOLDS
+from loadaware.core.cluster.load import RESOURCES
 from loadaware.core.history.forecast import FUTURES, VARIANCE, WEIGHTS
 from loadaware.core.history.periods import Float32Array
 
@@ -27,10 +29,11 @@ _STEADY_SCORES: Final = np.array([100, *(99 - 95 * _STEADY_LOADS), 0])
 
 @dataclass(frozen=True, slots=True)
 class Outlook:
-    """`load` is by resource, future and node. `variance` is the same in all futures."""
+    """`load` is by resource, future and node. `variance` and `threshold` are the same in all futures."""
 
     load: Float32Array
     variance: Float32Array
+    threshold: Float32Array
 
     def plus(self, forecast: Float32Array, scale: Float32Array, variance_times: Float32Array | float) -> "Outlook":
         """With one more pod on every node. `scale` turns the forecast's units into shares."""
@@ -38,19 +41,19 @@ class Outlook:
         load += self.load
         variance = forecast[:, VARIANCE:, None] * scale * scale
         variance *= variance_times
-        return Outlook(load, self.variance + variance)
+        return Outlook(load, self.variance + variance, self.threshold)
 
     def mean(self) -> Float32Array:
         """By resource and node."""
         return _over_futures(self.load)
 
-    def risk(self, threshold: float) -> tuple[Float32Array, Float32Array]:
+    def risk(self) -> tuple[Float32Array, Float32Array]:
         """By node: a cost, and the chance of being above the threshold in either resource.
 
         Both rest on Scarf's bound: the most that load of this mean and variance exceeds a threshold by. The chance is
         its slope.
         """
-        gap = self.load - threshold
+        gap = self.load - self.threshold
         # The bound is (sqrt(gap^2 + variance) + gap) / 2. This is most of a score's time, so it is done in place.
         root = np.square(gap)
         root += self.variance + _NOISE**2
@@ -81,25 +84,29 @@ def prices(rise: Float32Array, amounts: Float32Array, scale: Float32Array) -> Fl
     return np.asarray(rise / np.maximum(cpu + memory, 1e-9), np.float64)
 
 
-def scores(rise: Float32Array, forecast: Float32Array, scale: Float32Array, threshold: float) -> FloatArray:
+def scores(rise: Float32Array, forecast: Float32Array, scale: Float32Array, threshold: float | None) -> FloatArray:
     """About the percentage left free on a steady node where a like pod would add the same risk."""
     mean, deviation = _over_futures(forecast[:, FUTURES, None]), np.sqrt(forecast[:, VARIANCE:])
     means = mean.ravel().tolist()
-    sizes = [*means, *(max(each, of / 16) for each, of in zip(deviation.ravel().tolist(), means, strict=True))]
+    sizes = [
+        *means,
+        *(max(spread, level / 16) for spread, level in zip(deviation.ravel().tolist(), means, strict=True)),
+    ]
     # Rounded to powers of two, so that few yardsticks serve all pods.
-    yardstick = _steady_prices(tuple(2.0 ** round(math.log2(each)) for each in sizes), threshold)
+    yardstick = _steady_prices(tuple(2.0 ** round(math.log2(size)) for size in sizes), threshold)
     result: FloatArray = np.interp(prices(rise, mean + deviation, scale), yardstick, _STEADY_SCORES)
     return result
 
 
 @lru_cache(maxsize=4096)
-def _steady_prices(pod: tuple[float, ...], threshold: float) -> FloatArray:
+def _steady_prices(pod: tuple[float, ...], threshold: float | None) -> FloatArray:
     """On nodes with steady load, from empty to full, for a pod of these means and then these deviations."""
     mean, deviation = np.array(pod, np.float32).reshape(2, -1, 1)
     forecast = np.hstack([np.repeat(mean, len(WEIGHTS), axis=1), np.square(deviation)])
     node = np.maximum(_STEADY_NODE, _PODS_ON_STEADY_NODE * mean)
     scale = scale_of(np.repeat(node, len(_STEADY_LOADS), axis=1))
-    steady = Outlook(np.tile(_STEADY_LOADS, (len(node), len(WEIGHTS), 1)), np.zeros_like(scale))
-    rise = steady.plus(forecast, scale, 1).risk(threshold)[0] - steady.risk(threshold)[0]
+    thresholds = np.array([[[threshold or DEFAULT_THRESHOLDS[resource]]] for resource in RESOURCES], np.float32)
+    steady = Outlook(np.tile(_STEADY_LOADS, (len(node), len(WEIGHTS), 1)), np.zeros_like(scale), thresholds)
+    rise = steady.plus(forecast, scale, 1).risk()[0] - steady.risk()[0]
     rising = np.maximum.accumulate(prices(rise, mean + deviation, scale))
     return np.array([0, *rising, 100 * rising[-1]])

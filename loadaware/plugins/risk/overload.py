@@ -6,20 +6,30 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
-from loadaware.base.arrays import FloatArray, share
+from loadaware.base.arrays import BoolArray, FloatArray, lowest, share
 from loadaware.base.settings import Settings
+from loadaware.core.cluster.hot import DEFAULT_THRESHOLDS, above
 from loadaware.core.cluster.load import RESOURCES
 from loadaware.core.cluster.memo import Memo
 from loadaware.core.cluster.records import Pod
 from loadaware.core.cluster.view import Nodes
 from loadaware.core.scoring.plugin import Context, Plugin, Rejection
+from watcher.snapshot import CPU, MEMORY
 
 Percent = Annotated[float, Field(gt=1, le=100, description="Percent of allocatable")]
 
 
 class Thresholds(Settings):
-    cpu: Percent = 80
-    memory: Percent = 85
+    """A resource that the configuration leaves out follows each node's own threshold."""
+
+    cpu: Percent = 100 * DEFAULT_THRESHOLDS[CPU]
+    memory: Percent = 100 * DEFAULT_THRESHOLDS[MEMORY]
+
+    def of(self, nodes: Nodes, resource: str) -> FloatArray:
+        """As shares of allocatable."""
+        if resource in self.model_fields_set:
+            return np.full(len(nodes), getattr(self, resource) / 100)
+        return nodes.threshold(resource)
 
 
 class Args(Settings):
@@ -34,11 +44,7 @@ class Overload(Plugin[Args]):
     def __init__(self, args: Args, context: Context) -> None:
         super().__init__(args, context)
         self._memo = Memo()
-        self._reasons = [
-            f"CPU would be above {args.usage_thresholds.cpu:g}%",
-            f"memory would be above {args.usage_thresholds.memory:g}%",
-            *(f"{signal} is above {limit:g}" for signal, limit in context.signal_thresholds.items()),
-        ]
+        self._signals = context.signal_thresholds
 
     @property
     def strict(self) -> bool:
@@ -57,20 +63,25 @@ class Overload(Plugin[Args]):
         added[0] *= cpu
         added[1] *= nodes.incoming.memory
         severities += added
-        # A node exactly at the threshold passes, whatever rounding did to it.
-        above = severities > 1 + 1e-6
+        too_high = above(severities, 1)
         return [
-            Rejection(above[index], reason, None if self.strict else severities[index])
-            for index, reason in enumerate(self._reasons)
-            if np.count_nonzero(above[index])
+            Rejection(mask, self._reason(index, nodes, mask), None if self.strict else severities[index])
+            for index, mask in enumerate(too_high)
+            if np.count_nonzero(mask)
         ]
 
+    def _reason(self, index: int, nodes: Nodes, rejected: BoolArray) -> str:
+        if index >= len(RESOURCES):
+            return "{} is above {:g}".format(*list(self._signals.items())[index - len(RESOURCES)])
+        threshold = lowest(self.args.usage_thresholds.of(nodes, RESOURCES[index])[rejected])
+        return f"{('CPU', 'memory')[index]} would be above {100 * threshold:g}%"
+
     def _without_pod(self, nodes: Nodes) -> FloatArray:
-        """By reason and node: the load as a multiple of its threshold, and what one unit of a resource adds to that."""
-        severities, per_unit = result = np.zeros((2, len(self._reasons), len(nodes)))
+        """By signal and node: the load as a multiple of its threshold, and what one unit of a resource adds to that."""
+        severities, per_unit = result = np.zeros((2, len(RESOURCES) + len(self._signals), len(nodes)))
         for index, resource in enumerate(RESOURCES):
-            per_unit[index] = share(100 / self.usage_threshold(resource), nodes.allocatable(resource))
+            per_unit[index] = share(1 / self.args.usage_thresholds.of(nodes, resource), nodes.allocatable(resource))
             severities[index] = nodes.used(resource) * per_unit[index]
-        for index, (signal, limit) in enumerate(self.context.signal_thresholds.items(), len(RESOURCES)):
+        for index, (signal, limit) in enumerate(self._signals.items(), len(RESOURCES)):
             severities[index] = 1 + np.nan_to_num(nodes.measured(signal) - limit) / (abs(limit) or 1)
         return result

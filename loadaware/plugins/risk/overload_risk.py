@@ -31,12 +31,17 @@ _WELL_FILLED: Final = 0.5
 # In pack mode, the variance of a pod without history counts this many times.
 _PACKING_DOUBT: Final = 10
 # What is left of a node's score if the pod would use up scarce room for a large pod there.
-_SPOILING_ROOM: Final = 0.4
+_USING_UP_ROOM: Final = 0.4
 
 
 class Args(Settings):
     mode: Literal["spread", "pack"] = "spread"
-    threshold: float = Field(default=80, ge=10, le=100, description="Percent of allocatable that counts as overload")
+    threshold: float | None = Field(
+        default=None,
+        ge=10,
+        le=100,
+        description="Percent of allocatable that counts as overload; by default each node's own",
+    )
     safe_chance: float = Field(
         default=0.2, gt=0, le=1, description="Up to this chance of overload, the pod's preferences come before load"
     )
@@ -51,7 +56,7 @@ class OverloadRisk(Plugin[Args]):
 
     def __init__(self, args: Args, context: Context) -> None:
         super().__init__(args, context)
-        self._threshold = args.threshold / 100
+        self._threshold = args.threshold and args.threshold / 100
         self._history = context.history
         self._scores_memo, self._nodes_memo = Memo(), Memo()
         self._room = Room(context.cluster)
@@ -62,14 +67,17 @@ class OverloadRisk(Plugin[Args]):
         return self._history.estimate(pod)
 
     def placed(self, pod: Pod, row: int) -> None:
-        self._room.note(pod)
+        self._room.count(pod, 1)
+
+    def removed(self, pod: Pod, row: int) -> None:
+        self._room.count(pod, -1)
 
     def score(self, pod: Pod, nodes: Nodes) -> FloatArray:
         key = (self._history.forecast(pod).tobytes(), pod.sibling_key)
         both = self._scores_memo.get(key, nodes, partial(self._score, pod))
         result, self._chances = both[0], (nodes, both[1])
-        if self.args.mode == "spread" and (spoiled := self._room.spoiled_by(pod, nodes)) is not None:
-            result[spoiled] *= _SPOILING_ROOM
+        if self.args.mode == "spread" and (wasteful := self._room.used_up_by(pod, nodes)) is not None:
+            result[wasteful] *= _USING_UP_ROOM
         return np.asarray(result)
 
     def at_risk(self, pod: Pod, nodes: Nodes) -> BoolArray:
@@ -79,19 +87,21 @@ class OverloadRisk(Plugin[Args]):
     def packs(self, pod: Pod, nodes: Nodes) -> BoolArray | None:
         if self.args.mode != "pack":
             return None
-        cpu, memory = (nodes.requested(each) >= _WELL_FILLED * nodes.allocatable(each) for each in RESOURCES)
+        cpu, memory = (nodes.requested(name) >= _WELL_FILLED * nodes.allocatable(name) for name in RESOURCES)
         return cpu | memory
 
     def describe(self, pod: Pod, nodes: Nodes) -> Iterable[str]:
         before, scale, _ = self._without_pod(nodes)
         after = before.plus(self._history.forecast(pod), scale, self._variance_times(pod, nodes))
         basis = self._history.basis(pod)
-        figures = (before.risk(self._threshold)[1], after.risk(self._threshold)[1], *after.load[:, :REQUEST].max(1))
+        figures = (before.risk()[1], after.risk()[1], *after.load[:, :REQUEST].max(1))
         return (
             f"chance of overload {was:.1%} -> {will:.1%}, worst case CPU {cpu:.0%} and memory {memory:.0%}, by {basis}"
             if sized
             else "the node's size is unknown"
-            for sized, was, will, cpu, memory in zip(_sized(scale), *(each.tolist() for each in figures), strict=True)
+            for sized, was, will, cpu, memory in zip(
+                _sized(scale), *(values.tolist() for values in figures), strict=True
+            )
         )
 
     def _score(self, pod: Pod, nodes: Nodes) -> FloatArray:
@@ -102,7 +112,7 @@ class OverloadRisk(Plugin[Args]):
         cost_after, chance = self._risk(after)
         result = scores(cost_after - cost, forecast, scale, self._threshold)
         if self.args.mode == "pack":
-            fullness = np.clip(after.mean().max(0) / self._threshold, 0, 1)
+            fullness = np.clip((after.mean() / after.threshold[:, 0]).max(0), 0, 1)
             result = np.where(
                 chance <= self.args.risk_budget,
                 _WITHIN_BUDGET + (100 - _WITHIN_BUDGET) * fullness,
@@ -112,7 +122,9 @@ class OverloadRisk(Plugin[Args]):
             # A guess at start-ups shades the score, but is too weak a reason to overrule a preference.
             guessed = nodes.take(nodes.cluster.holds.guessed)
             if len(starting := np.logical_and(chance > self.args.safe_chance, guessed).nonzero()[0]):
-                known = Outlook(after.load[..., starting], after.variance[..., starting])
+                known = Outlook(
+                    after.load[..., starting], after.variance[..., starting], after.threshold[..., starting]
+                )
                 known.load[0] -= guessed[starting] * scale[0, 0, starting]
                 chance[starting] = self._risk(known)[1]
         both = np.array([result, chance])
@@ -121,15 +133,15 @@ class OverloadRisk(Plugin[Args]):
         return both
 
     def _risk(self, outlook: Outlook) -> tuple[Float32Array, Float32Array]:
-        cost, chance = outlook.risk(self._threshold)
+        cost, chance = outlook.risk()
         # However few hours of the day it lasts, a peak that is due counts as certain.
-        chance[outlook.load[:, :NOW].max((0, 1)) > self._threshold] = 1
+        chance[np.logical_or(*(outlook.load[:, :NOW].max(1) > outlook.threshold[:, 0]))] = 1
         return cost, chance
 
     def _without_pod(self, nodes: Nodes) -> tuple[Outlook, Float32Array, Float32Array]:
         """The nodes' outlook, scale and cost. They are the same for every pod, so they are kept, in one array."""
         kept = self._nodes_memo.get(None, nodes, self._compute_without_pod)
-        return Outlook(kept[:, FUTURES], kept[:, VARIANCE:WIDTH]), kept[:, WIDTH:-1], kept[0, -1]
+        return Outlook(kept[:, FUTURES], kept[:, VARIANCE:WIDTH], kept[:, WIDTH:-2]), kept[:, -2:-1], kept[0, -1]
 
     def _compute_without_pod(self, nodes: Nodes) -> Float32Array:
         scale = scale_of(np.array([nodes.allocatable(resource) for resource in RESOURCES], np.float32))
@@ -144,8 +156,10 @@ class OverloadRisk(Plugin[Args]):
         load = sums[:, FUTURES] + unexplained[:, None]
         load *= scale
         variance = np.maximum(sums[:, VARIANCE:], 0) * scale * scale
-        cost = np.broadcast_to(Outlook(load, variance).risk(self._threshold)[0], scale.shape)
-        return np.concatenate([load, variance, scale, cost], axis=1)
+        threshold, cost = np.empty_like(scale), np.empty_like(scale)
+        threshold[:, 0] = self._threshold or [nodes.threshold(resource) for resource in RESOURCES]
+        cost[:] = Outlook(load, variance, threshold).risk()[0]
+        return np.concatenate([load, variance, threshold, scale, cost], axis=1)
 
     def _variance_times(self, pod: Pod, nodes: Nodes) -> Float32Array | float:
         has_history = self._history.knows(pod)

@@ -70,7 +70,7 @@ class LowRiskOverCommitment(Plugin[Args]):
     def score(self, pod: Pod, nodes: Nodes) -> FloatArray | None:
         if _asks_for_nothing(pod):
             return None
-        return round_half_up((1 - np.maximum(*(self.risk(pod, nodes, each).weighted for each in RESOURCES))) * 100)
+        return round_half_up((1 - np.maximum(*(self.risk(pod, nodes, name).weighted for name in RESOURCES))) * 100)
 
     def describe(self, pod: Pod, nodes: Nodes) -> Iterable[str]:
         if _asks_for_nothing(pod):
@@ -149,4 +149,4 @@ def _chance_within_requests(
 
 
 def _asks_for_nothing(pod: Pod) -> bool:
-    return not any(pod.demand.requests.get(each) or pod.demand.limits.get(each) for each in RESOURCES)
+    return not any(pod.demand.requests.get(name) or pod.demand.limits.get(name) for name in RESOURCES)

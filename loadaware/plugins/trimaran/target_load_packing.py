@@ -41,7 +41,7 @@ class TargetLoadPacking(Plugin[Args]):
 
     def estimate(self, pod: Pod) -> Estimate:
         demand = pod.demand
-        parts = [self._predicted(each) for each in demand.containers if each.kind != "init"]
+        parts = [self._predicted(container) for container in demand.containers if container.kind != "init"]
         cpu = sum(amount for amount, _ in parts) + demand.overhead.get(CPU, 0.0)
         source = " and ".join(dict.fromkeys(source for _, source in parts)) or "requests"
         if demand.pod_level is not None:

@@ -20,7 +20,7 @@ def world_with(ports, **args):
     targets = [{"nodeName": name, "ip": "127.0.0.1", "port": str(port)} for name, port in ports.items()]
     world = PluginWorld("EdgeScoring", {"targets": targets} | args)
     for name in ports:
-        world.add_node(name, cpu=8, memory="8Gi")
+        world.add_node(name, cpu=8, memory="8Gi", reserved=False)
     return world
 
 
@@ -46,7 +46,7 @@ def test_scores(body, labels, score):
 
 def test_a_node_without_a_fresh_report_is_scored_from_requests_and_last_if_it_has_a_target():
     world, incoming = world_with({"n": 1}), pod("p", "2", "1Gi")
-    world.add_node("unlisted", cpu=8, memory="8Gi")
+    world.add_node("unlisted", cpu=8, memory="8Gi", reserved=False)
     world.set_pod(pod("resident", "3", "3Gi", node="n", running_since=1))
     world.plugin.targets.record(0, reply().encode())
     assert world.scores(incoming) == {"n": 71, "unlisted": 81}

@@ -24,7 +24,7 @@ def sized_pod(world, name="p", **fields):
 def add_node(world, name, cpu, memory=0.5, thresholds=None):
     text = thresholds if isinstance(thresholds, str) else json.dumps(thresholds)
     annotations = {THRESHOLDS_ANNOTATION: text} if thresholds else {}
-    world.add_node(name, (cpu, memory), cpu="16", memory="64Gi", annotations=annotations)
+    world.add_node(name, (cpu, memory), cpu="16", memory="64Gi", annotations=annotations, reserved=False)
 
 
 def feed(world, cpu_by_node):

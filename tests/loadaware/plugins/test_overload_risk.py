@@ -9,8 +9,9 @@ from loadaware.base.errors import ConfigError
 from loadaware.core.cluster.view import Nodes
 from loadaware.core.scoring.explain import explain
 from tests.support import objects
+from tests.support.plugin_world import set_threshold
 from tests.support.workloads import GIB, peak, remember, replica, run
-from tests.support.world import World, as_pod, only
+from tests.support.world import World, only, as_pod, only
 
 # What the stock scheduler's soft preferences can be worth.
 PREFERENCES = 20
@@ -144,7 +145,7 @@ async def test_holds_use_the_history_and_explain_names_it():
     assert "history of default/StatefulSet/web (96 samples)" in explained.nodes[0].reasons["OverloadRisk"]
     assert (await explain(world.placer, world.profile, pod())).estimate.source == "requests"
     world.place(web)
-    assert world.cluster.holds.by_key[web.uid].estimate == (2500, 3 * GIB, "history")
+    assert world.cluster.holds.by_key[web.uid].estimate == (2500, 3 * GIB, "history", None)
 
 
 def test_small_pods_leave_the_last_room_for_a_large_one():
@@ -154,6 +155,32 @@ def test_small_pods_leave_the_last_room_for_a_large_one():
             run(world, f"large-{node}", node, number, cpu="2")
     assert len(burst(world, 14, cpu="500m")) == 7
     assert sorted(Nodes.all(world.cluster).requested("cpu")) == [6000, *[7000] * 7]
+
+
+def test_no_room_is_kept_for_a_large_pod_that_has_gone():
+    world, small = cluster(*[0.3] * 6), replica("small", cpu="500m")
+    for node, pods in zip("abcdef", [12, *[13] * 5], strict=True):
+        for number in range(pods):
+            run(world, f"resident-{node}", node, number, cpu="500m")
+    before = world.scores(small)
+
+    large = world.add_pod("large", cpu=7, node="elsewhere")
+    assert world.scores(small)["a"] < before["a"] / 2
+
+    world.cluster.delete_pod(large.uid)
+    assert world.scores(small)["a"] == before["a"]
+
+
+@pytest.mark.parametrize(("args", "follows"), [({}, True), ({"threshold": 80}, False)])
+def test_overload_is_what_the_nodes_threshold_says_unless_the_profile_names_its_own(args, follows):
+    world = World(only("OverloadRisk", args))
+    for name in "ab":
+        world.add_node(name, (0.65, 0.1))
+    set_threshold(world, "a", "cpu", 0.6)
+    new = replica("web")
+
+    assert world.profile.at_risk(new, world.placer.view(new, world.profile)).tolist() == [follows, False]
+    assert (world.scores(new)["a"] < world.scores(new)["b"]) == follows
 
 
 def test_a_large_cluster_scores_the_same_with_what_it_keeps_between_pods():

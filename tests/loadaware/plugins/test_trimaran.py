@@ -17,7 +17,7 @@ SIDECAR = container(1, name="sidecar", restartPolicy="Always")
 
 def one_node(plugin, args=None, cores=10, cpu=0.1, memory=0.0):
     world = PluginWorld(plugin, args)
-    world.add_node("n", use=(cpu, memory), cpu=cores, memory="10Gi")
+    world.add_node("n", use=(cpu, memory), cpu=cores, memory="10Gi", reserved=False)
     return world
 
 
@@ -149,7 +149,7 @@ DOUBLING = {"k0": 5, "k1": 1, "k2": math.log(2) / 10}
 def peaks_world(loads, model=DOUBLING):
     world = PluginWorld("Peaks", {"nodePowerModel": dict.fromkeys(loads.keys() - {"no-model"}, model)})
     for name, load in loads.items():
-        world.add_node(name, use=None if load is None else (load, 0), cpu=10)
+        world.add_node(name, use=None if load is None else (load, 0), cpu=10, reserved=False)
     return world
 
 

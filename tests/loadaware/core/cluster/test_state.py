@@ -176,7 +176,7 @@ def test_rows_are_reused_and_derived_columns_follow_their_nodes():
     world = World()
     for index in range(200):
         world.add_node(f"n{index}", cpu=index + 1)
-    cores = world.cluster.derive("cores", lambda node: node.capacity["cpu"] / 1000)
+    cores = world.cluster.derive("cores", lambda node: node.allocatable["cpu"] / 1000)
     for index in range(200):
         world.cluster.delete_node(f"n{index}")
         world.add_node(f"m{index:03}", cpu=index + 2)

@@ -5,6 +5,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
+from loadaware.core.scoring.choice import Stage
 from loadaware.core.scoring.explain import explain
 from loadaware.core.scoring.stock import HOSTNAME, ZONE, StockScorers
 from loadaware.daemon.extender.reply import host_scores
@@ -53,6 +54,21 @@ def test_six_replicas_spread_over_one_idle_zone_and_two_busy_ones(config, fields
     )
 
 
+def test_each_node_that_lost_names_the_stage_where_it_did():
+    world, ssd = World(only("OverloadRisk")), {"disk": "ssd"}
+    world.add_node("hot", (0.9, 0.1), labels=ssd)
+    world.add_node("leaving", (0.1, 0.1), labels=ssd, taints=[CANDIDATE_FOR_DELETION])
+    world.add_node("plain", (0.1, 0.1))
+    world.add_node("busier", (0.4, 0.1), labels=ssd)
+    world.add_node("best", (0.3, 0.1), labels=ssd)
+    names = ["unheard-of", "hot", "leaving", "plain", "busier", "best"]
+
+    decision = world.placer.prioritize(as_pod(pod("p", **preferring("disk", "ssd"))), world.profile, names)
+
+    assert decision.node == "best"
+    assert list(map(decision.choice.lost_at, range(5))) == list(Stage)
+
+
 def test_a_guess_at_start_ups_overrules_no_spread():
     placed = replicas(zones({}, (0.03, 0.55, 0.55), per_zone=1), 12, limits={"cpu": "4"})
     assert Counter(placed) == {"a0": 4, "b0": 4, "c0": 4}
@@ -68,7 +84,7 @@ def test_load_decides_what_the_spread_leaves_open():
 def test_load_first_gives_up_the_spread_and_says_so():
     world = zones({"extender": {"loadFirst": True}}, (0.03, 0.55, 0.55))
     assert {node[0] for node in replicas(world, 3, **spread_over(ZONE, "web") | {"cpu": "100m"})} == {"a"}
-    overruled = decide(world, pod("p", **WEB)).choice.overruled
+    overruled = decide(world, pod("p", **WEB)).overruled
     assert (overruled.preferences, overruled.reason) == (("PodTopologySpread",), "loadFirst is set")
 
 
@@ -104,9 +120,8 @@ def test_an_overruling_by_the_filter_verb_is_noted_too():
     world, decisions = zones({}, (0.95, 0.2, 0.2)), []
     world.placer.on_decision.append(decisions.append)
     wanting = world.add_pod("p", **preferring(ZONE, "a"))
-    world.placer.filter(wanting, world.profile, sorted(world.cluster.nodes))
-    world.placer.prioritize(wanting, world.profile, ["b0", "b1", "c0", "c1"])
-    assert decisions[0].choice.overruled.reason == "Overload: CPU would be above 80%"
+    world.placer.prioritize(wanting, world.profile, sorted(world.cluster.nodes))
+    assert decisions[0].overruled.reason == "Overload: CPU would be above 80%"
 
 
 @each_profile
@@ -128,7 +143,7 @@ def test_leaving_nodes_get_pods_only_when_no_other_is_safe(config, taint):
     for name in ("a0", "b0", "c0"):
         world.measure(name, cpu=0.9)
     decision = decide(world, pod("p", **tolerant))
-    assert (decision.node, decision.choice.overruled.preferences) == ("leaving", ("LeavingNode",))
+    assert (decision.node, decision.overruled.preferences) == ("leaving", ("LeavingNode",))
 
 
 def test_pack_packs_under_the_default_spread_but_not_all_into_one_zone_or_node():
@@ -183,7 +198,7 @@ def test_on_random_clusters_the_schedulers_sum_names_our_pick(config, extender):
         decision = decide(world, pod(f"p{index}", **WEB, **wishes[random.integers(len(wishes))]))
         scores, scale = reply(world, decision), world.config.settings.extender.scale
         world.cluster.withdraw(decision.pod.uid)
-        points = stock.points(decision.pod, decision.offer.nodes, world.profile.spec.stock_weights)
+        points = stock.points(decision.pod, decision.offered, world.profile.spec.stock_weights)
         sums = sum(points.values(), np.array([scores[name] * 1000 / scale for name in names]))
         assert [names[each] for each in np.flatnonzero(sums == sums.max())] == [decision.node]
         world.place(decision.pod)
@@ -218,5 +233,5 @@ def test_too_many_preferred_terms_are_left_to_the_scheduler(terms):
     world, manifest = zones({}, (0.1, 0.4, 0.4)), pod("p", **preferring(ZONE, "b"))
     manifest["spec"]["affinity"]["nodeAffinity"][PREFERRED] *= terms
     decision = decide(world, manifest)
-    assert not decision.choice.preferences.any()
+    assert not decision.choice.preferences.points.any()
     assert min(reply(world, decision).values()) >= 97

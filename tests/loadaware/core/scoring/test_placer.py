@@ -9,6 +9,7 @@ from loadaware.config.model import ExtenderSettings
 from loadaware.core.scoring.explain import explain
 from loadaware.daemon.extender.reply import host_scores
 from tests.support.objects import pod
+from tests.support.plugin_world import set_threshold
 from tests.support.world import World, as_pod, only
 
 SPREADING = pytest.mark.parametrize("config", [{}, only("LoadVariationRiskBalancing")], ids=["default", "LVRB"])
@@ -69,6 +70,22 @@ def test_the_filter_sees_a_spike_that_the_mean_hides_and_lets_daemon_sets_in():
 
     assert set(world.rejections(as_pod(pod("p")))) == {"cpu-spike", "memory-spike"}
     assert world.rejections(as_pod(pod("agent", owner=("DaemonSet", "agent")))) == {}
+
+
+@pytest.mark.parametrize(
+    ("args", "rejected"),
+    [
+        ({}, {"cautious": "CPU would be above 60%", "full": "memory would be above 85%"}),
+        ({"cpu": 75}, {"lenient": "CPU would be above 75%", "full": "memory would be above 85%"}),
+    ],
+)
+def test_the_filter_follows_each_nodes_threshold_unless_the_profile_names_its_own(args, rejected):
+    world = World(overload(usageThresholds=args))
+    for name, use in {"cautious": (0.65, 0.1), "lenient": (0.85, 0.1), "full": (0.1, 0.87), "free": (0, 0)}.items():
+        world.add_node(name, use)
+    set_threshold(world, "cautious", "cpu", 0.6)
+    set_threshold(world, "lenient", "cpu", 0.95)
+    assert world.rejections(as_pod(pod("p"))) == rejected
 
 
 def test_an_extra_signal_can_carry_a_threshold():
@@ -162,7 +179,7 @@ def test_a_node_may_go_between_a_proposal_and_its_commit():
     world = World()
     world.add_node("a", (0.1, 0.1))
     world.add_node("b", (0.5, 0.5))
-    world.cluster.delete_node(world.placer.propose(world.add_pod("p"), world.profile, ["a", "b"]).node)
+    world.cluster.delete_node(world.placer.propose(world.add_pod("p"), world.profile, world.cluster.all_rows())[1].node)
     world.add_node("takes-the-row")
     world.placer.commit()
     assert not world.cluster.row_of
