@@ -9,7 +9,7 @@ import numpy as np
 
 from loadaware.base.arrays import FloatArray, share
 from loadaware.base.settings import Settings
-from loadaware.core.cluster.holds import Estimate
+from loadaware.core.cluster.holds import Estimate, HoldKey, Relief, Surplus
 from loadaware.core.cluster.hot import above
 from loadaware.core.cluster.leaving import leaving
 from loadaware.core.cluster.load import RESOURCES
@@ -17,7 +17,6 @@ from loadaware.core.cluster.records import Pod
 from loadaware.core.cluster.state import Cluster
 from loadaware.core.cluster.usage import Usage
 from loadaware.core.cluster.view import Nodes
-from loadaware.core.history.model import relief_key
 from loadaware.core.scoring.plugin import Context, Plugin, Rejection
 from loadaware.eviction.ledger import Eviction
 
@@ -74,7 +73,7 @@ class Replacements(Plugin[Settings]):
         self._cluster = context.cluster
         self._by_workload: dict[str, list[Eviction]] = {}
         # By hold key: the row and start that we gave it. A hold that has faded away must not be added again.
-        self._held: dict[str, tuple[int, float]] = {}
+        self._held: dict[HoldKey, tuple[int, float]] = {}
 
     @property
     def strict(self) -> bool:
@@ -100,7 +99,7 @@ class Replacements(Plugin[Settings]):
         cluster = self._cluster
         if pod.started_at and pod.uid not in cluster.pods and max(use := use_of(cluster, row)) > _WARM:
             self.departures.append(Departed(pod, cluster.clock(), use))
-        self._release(f"replacement/{pod.uid}")
+        self._release(Surplus(pod.uid))
 
     def follow(self, evictions: Iterable[Eviction], offset: float) -> None:
         """Take in the ledger as it is now. `offset` is its clock less ours."""
@@ -118,7 +117,7 @@ class Replacements(Plugin[Settings]):
             if eviction.state != "requested" and (row := cluster.rows.index.get(eviction.node)):
                 relief = Estimate(-eviction.cpu, -eviction.memory, "eviction")
                 since = eviction.gone_at - offset if eviction.gone_at else math.inf
-                wanted.add(self._hold(relief_key(eviction.uid), row, relief, since))
+                wanted.add(self._hold(Relief(eviction.uid), row, relief, since))
         for key in self._held.keys() - wanted:
             self._release(key)
         # A new hold counts in full, which is too much for one that is rebuilt after a restart.
@@ -141,18 +140,18 @@ class Replacements(Plugin[Settings]):
         newer = (pod for pod in siblings if pod.created_at > eviction.newest_sibling and not pod.terminating)
         eviction.replacement = next((pod.uid for pod in newer if pod.uid not in taken), "")
 
-    def _hold_surplus(self, eviction: Eviction, pod: Pod, row: int, offset: float = 0.0) -> str:
+    def _hold_surplus(self, eviction: Eviction, pod: Pod, row: int, offset: float = 0.0) -> HoldKey:
         since = eviction.replaced_at - offset if eviction.replaced_at else math.inf
         return self._hold(
-            f"replacement/{pod.uid}", row, surplus(eviction.arriving, self._cluster.estimator(pod)), since
+            Surplus(pod.uid), row, surplus(eviction.arriving, self._cluster.estimator(pod)), since
         )
 
-    def _hold(self, key: str, row: int, estimate: Estimate, since: float) -> str:
+    def _hold(self, key: HoldKey, row: int, estimate: Estimate, since: float) -> HoldKey:
         if self._held.get(key) != (row, since):
             self._held[key] = (row, since)
             self._cluster.holds.add(key, row, estimate, requests=(0.0, 0.0), since=since)
         return key
 
-    def _release(self, key: str) -> None:
+    def _release(self, key: HoldKey) -> None:
         if self._held.pop(key, None):
             self._cluster.holds.release(key)

@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 
 from loadaware.base.arrays import FloatArray
-from loadaware.core.cluster.holds import Estimate
+from loadaware.core.cluster.holds import Estimate, Relief
 from loadaware.core.cluster.load import RESOURCES
 from loadaware.core.cluster.records import Pod
 from loadaware.core.cluster.startup import Startup, declared_startup, guessed_startup
@@ -41,11 +41,6 @@ class _Expected(msgspec.Struct, gc=False):
     forecast: Float32Array
     estimate: Estimate
     startup: Startup | None
-
-
-def relief_key(uid: str) -> str:
-    """The key of the hold for the load of a pod that has left. Eviction uses it too, so that it counts only once."""
-    return f"relief/{uid}"
 
 
 class History:
@@ -158,15 +153,15 @@ class History:
 
     def placed(self, pod: Pod, row: int) -> None:
         # A pod that changes is removed and placed again.
-        relief = self.cluster.holds.by_key.get(relief_key(pod.uid))
+        relief = self.cluster.holds.by_key.get(Relief(pod.uid))
         if relief and relief.estimate.source == HISTORY:
-            self.cluster.holds.release(relief_key(pod.uid))
+            self.cluster.holds.release(Relief(pod.uid))
         self._add(pod, row, 1)
 
     def removed(self, pod: Pod, row: int) -> None:
         self.supposed(pod, row, -1)
         # Metrics go on showing a pod that has left, and that would pass for load that no pod explains.
-        estimate, holds, key = self._expected(pod).estimate, self.cluster.holds, relief_key(pod.uid)
+        estimate, holds, key = self._expected(pod).estimate, self.cluster.holds, Relief(pod.uid)
         if estimate.source == HISTORY and pod.started_at and key not in holds.by_key:
             now = self.cluster.clock()
             holds.add_departure(key, row, estimate, min(pod.started_at, now), now)

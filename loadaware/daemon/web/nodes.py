@@ -9,6 +9,7 @@ import msgspec
 import numpy as np
 
 from loadaware.base.arrays import FloatArray, share
+from loadaware.core.cluster.holds import ExpectedPod, HoldKey, Relief
 from loadaware.core.cluster.hot import above
 from loadaware.core.cluster.load import RESOURCES
 from loadaware.core.cluster.state import Cluster
@@ -63,9 +64,9 @@ class Signal(msgspec.Struct, rename="camel"):
 
 
 class NodeHold(msgspec.Struct, rename="camel"):
-    # The pod's namespace and name, or the hold's own key if it stands for load that has left.
+    # The pod's namespace and name, its DaemonSet if it is still to come, or "relief/UID" if it has gone.
     pod: str
-    # binding, starting, running or leaving.
+    # arriving, binding, starting, running or leaving.
     stage: str
     estimate: PodEstimate
     # What still counts on top of the newest sample.
@@ -168,20 +169,20 @@ def _covers(node: Nodes, signal: str, seconds: int) -> bool:
 
 def _holds(nodes: Nodes) -> Iterator[NodeHold]:
     cluster, row = nodes.cluster, int(nodes.rows[0])
-    pods = cluster.pods_on.get(row, {})
     for key, hold in cluster.holds.by_key.items():
         if hold.row == row:
-            pod = pods.get(key)
-            if pod is None:
-                stage = "leaving"
-            else:
-                stage = (
-                    "binding"
-                    if key in cluster.decided_at
-                    else "starting"
-                    if math.isinf(cluster.holds.since(hold))
-                    else "running"
-                )
             cpu, memory = cluster.holds.counted(hold)[:, 0].tolist()
-            estimate = PodEstimate.of(hold.estimate)
-            yield NodeHold(pod.key if pod else key, stage, estimate, round(cpu / 1000, 4), round(memory))
+            yield NodeHold(*_whose(cluster, key), PodEstimate.of(hold.estimate), round(cpu / 1000, 4), round(memory))
+
+
+def _whose(cluster: Cluster, key: HoldKey) -> tuple[str, str]:
+    """A hold's pod and stage."""
+    if isinstance(key, ExpectedPod):
+        return key.workload, "arriving"
+    hold, uid = cluster.holds.by_key[key], key if isinstance(key, str) else key.uid
+    pod = cluster.pods_on.get(hold.row, {}).get(uid)
+    if pod is None or isinstance(key, Relief):
+        return pod.key if pod else f"relief/{uid}", "leaving"
+    if uid in cluster.decided_at:
+        return pod.key, "binding"
+    return pod.key, "starting" if math.isinf(cluster.holds.since(hold)) else "running"

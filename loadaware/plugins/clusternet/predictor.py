@@ -47,9 +47,10 @@ class Predictor(Plugin[Args]):
         for resource, amount in pod.demand.requests.items():
             if amount and resource != BIND_MARKER:
                 bounds[f"{resource} requests"] = (nodes.allocatable(resource) - nodes.requested(resource)) / amount
-        limits, each = self.args.usage_thresholds, nodes.incoming
-        for resource, percent, amount in ((CPU, limits.cpu, each.cpu), (MEMORY, limits.memory, each.memory)):
+        for resource, amount in ((CPU, nodes.incoming.cpu), (MEMORY, nodes.incoming.memory)):
             if amount:
-                free = nodes.allocatable(resource) * percent / 100 - nodes.used(resource)
+                free = nodes.allocatable(resource) * self.args.usage_thresholds.of(nodes, resource) - nodes.used(
+                    resource
+                )
                 bounds[f"{resource} load"] = free / amount
         return bounds

@@ -133,4 +133,4 @@ def test_taint_toleration_scores_once():
     assert set(world.scores(tolerant).values()) == {100}
     assert (list(world.rejections(plain)), world.rejections(tolerant)) == (["hard"], {})
     decision = world.placer.prioritize(plain, world.profile, ["soft0", "soft1"])
-    assert decision.choice.rank.tolist() == decision.scores.total.tolist()
+    assert decision.choice.merit.tolist() == decision.scores.total.tolist()

@@ -4,9 +4,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec import structs
 
-from loadaware.core.cluster.holds import Estimate
+from loadaware.core.cluster.holds import Estimate, Relief
 from loadaware.core.cluster.view import Nodes
-from loadaware.core.history.model import relief_key
 from tests.support.workloads import GIB, peak, remember, replica, run
 from tests.support.world import World
 
@@ -59,7 +58,7 @@ def test_each_resource_falls_back_to_its_request_alone():
     world, history = two_nodes()
     history.observe(world.now, ["default/StatefulSet/half"], np.array([700.0]), np.array([np.nan]))
     history.refresh()
-    assert history.estimate(replica("half", memory="1Gi")) == (700, GIB, "history")
+    assert history.estimate(replica("half", memory="1Gi")) == Estimate(700, GIB, "history")
     assert history.estimate(replica("unknown", cpu="2", memory="1Gi")) == (2000, GIB, "requests")
 
 
@@ -93,7 +92,7 @@ def test_a_pod_without_history_or_that_never_ran_is_not_subtracted():
 def test_an_evicted_pod_is_subtracted_once():
     world, _ = two_nodes()
     victim, row = run(world, "steady", "a"), world.cluster.rows.index["a"]
-    world.cluster.holds.add(relief_key(victim.uid), row, Estimate(-1500, 0, "eviction"), requests=(0, 0))
+    world.cluster.holds.add(Relief(victim.uid), row, Estimate(-1500, 0, "eviction"), requests=(0, 0))
     world.cluster.set_pod(structs.replace(victim, terminating=True))
     world.cluster.delete_pod(victim.uid)
     assert used(world) == 2500

@@ -91,7 +91,7 @@ def test_the_middle_one_of_the_last_three_counts():
 )
 def test_an_annotation_beats_history_which_beats_a_guess(pod, learned, expected):
     estimate = world_of(startup=learned)[1].estimate(pod)
-    assert (estimate, estimate.startup) == ((250, pytest.approx(0.1 * 2**30), "history"), expected)
+    assert (estimate[:3], estimate.startup) == ((250, pytest.approx(0.1 * 2**30), "history"), expected)
 
 
 @pytest.mark.parametrize(
