@@ -11,7 +11,7 @@ from loadaware.core.scoring.explain import explain
 from tests.support import objects
 from tests.support.plugin_world import set_threshold
 from tests.support.workloads import GIB, peak, remember, replica, run
-from tests.support.world import World, only, as_pod, only
+from tests.support.world import World, as_pod, only
 
 # What the stock scheduler's soft preferences can be worth.
 PREFERENCES = 20
