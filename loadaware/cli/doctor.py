@@ -1,6 +1,7 @@
 """`loadaware doctor`."""
 
 import asyncio
+import socket
 from dataclasses import replace
 from typing import Annotated, Final
 
@@ -15,6 +16,7 @@ from loadaware.cli.serve_flags import ServeFlags, takes_serve_flags
 from loadaware.daemon.listeners import plan_listeners
 
 _LOOPBACK_OF: Final = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+_URL_FIX: Final = "Check --url, and that the daemon runs."
 _CONFIG_FIX: Final = "Correct the flag or the file; `loadaware check-config FILE` tests a file alone."
 
 
@@ -37,9 +39,12 @@ def command(
         findings = asyncio.run(check_set_up(config))
     except ConfigError as error:
         findings = [Finding("config", False, line, _CONFIG_FIX) for line in str(error).splitlines()]
-        findings += check_daemon(named, named=True) if named else []
+        findings += check_daemon(named, _URL_FIX) if named else []
     else:
-        findings += check_daemon(named or Client(likely_url), named=named is not None)
+        # The settings of a second scheduler mean that this runs in one of the chart's pods, beside a daemon.
+        dead = f"The daemon of the replica {socket.gethostname()} is dead or hung: read its log, or delete that pod."
+        fix_if_absent = _URL_FIX if named else dead if config.settings.second_scheduler.lease_name else ""
+        findings += check_daemon(named or Client(likely_url), fix_if_absent)
 
     findings = list(dict.fromkeys(findings))
     faults = sum(not finding.ok for finding in findings)

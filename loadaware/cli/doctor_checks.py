@@ -55,19 +55,19 @@ async def check_set_up(config: Config) -> list[Finding]:
     return findings
 
 
-def check_daemon(client: Client, *, named: bool) -> list[Finding]:
+def check_daemon(client: Client, fix_if_absent: str = "") -> list[Finding]:
     """What only a running daemon knows: whether a scheduler calls, and what goes wrong under its own credentials."""
     try:
-        own = client.get("/api/v1/findings", Findings, namespaces="true")
+        own = client.get("/api/v1/findings", Findings, probe="true")
         leaders = own if own.leader else client.get("/api/v1/findings/leader", Findings)
     except DaemonError as error:
-        if named:
-            return [Finding("daemon", False, str(error), "Check --url, and that the daemon runs.")]
+        if fix_if_absent:
+            return [Finding("daemon", False, str(error), fix_if_absent)]
         message = f"no daemon is at {client.url}, so whether a scheduler is calling was not checked"
         return [Finding("daemon", True, message, "Pass --url to ask a running daemon.")]
     return [
         Finding("daemon", True, f"a daemon answers at {client.url}"),
-        *own.namespaces,
+        *own.probed,
         *(finding for finding in leaders.findings if finding.check == "scheduler"),
         *(
             Finding(finding.check, False, f"the daemon reports: {finding.message}", finding.fix)

@@ -6,11 +6,8 @@ import json
 import re
 import socket
 import ssl
-import threading
 import time
-from contextlib import contextmanager
 from functools import partial
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from unittest.mock import AsyncMock
 
 import pytest
@@ -30,6 +27,7 @@ from loadaware.daemon.watching.watches import Watches
 from tests.support.chart import Release
 from tests.support.daemon import run_loadaware
 from tests.support.objects import deployment, node, pod
+from tests.support.other_webhooks import claiming_webhooks
 from tests.support.programs import KUBERNETES_MINOR
 from tests.support.waiting import wait_for
 from tests.support.world import World, as_pod
@@ -104,6 +102,8 @@ def test_a_label_steers_and_every_fault_and_the_uninstall_leave_pods_scheduled(
     control_plane.create(pod("while-dead", namespace="shop", labels={"fault": "daemon"}))
     control_plane.wait_until_bound(2, labelSelector="fault=daemon")
     assert {each["spec"]["schedulerName"] for each in control_plane.list("Pod", labelSelector="fault")} == {DEFAULT}
+    doctor = replica.exec("doctor")
+    assert doctor.returncode == 1 and f"The daemon of the replica {socket.gethostname()} is dead" in doctor.stdout
     replica.daemon.start()
     steers(OURS)
 
@@ -138,45 +138,6 @@ def served_certificate(port):
     context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
     with socket.create_connection(("127.0.0.1", port)) as plain, context.wrap_socket(plain) as secured:
         return ssl.DER_cert_to_PEM_cert(secured.getpeercert(binary_form=True))
-
-
-@contextmanager
-def claiming_webhooks(control_plane, *names):
-    """Each gives the pods labelled `claim: NAME` to the scheduler NAME, unless they have one, as HAMi and GKE do."""
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            review = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            request = review.pop("request")
-            review["response"] = {"uid": request["uid"], "allowed": True}
-            if request["object"]["spec"]["schedulerName"] == DEFAULT:
-                name = request["object"]["metadata"]["labels"]["claim"]
-                patch = json.dumps([{"op": "add", "path": "/spec/schedulerName", "value": name}])
-                review["response"] |= {"patchType": "JSONPatch", "patch": base64.b64encode(patch.encode()).decode()}
-            self.send_response(200)
-            self.send_header("Content-Type", "application/json")
-            self.end_headers()
-            self.wfile.write(json.dumps(review).encode())
-
-    authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    authority.issue_cert("127.0.0.1").configure_cert(context)
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.socket = context.wrap_socket(server.socket, server_side=True)
-        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
-        bundle = base64.b64encode(authority.cert_pem.bytes()).decode()
-        for name in names:
-            entry = {
-                "name": f"{name}.claim.test",
-                "admissionReviewVersions": ["v1"],
-                "sideEffects": "None",
-                "clientConfig": {"url": f"https://127.0.0.1:{server.server_port}", "caBundle": bundle},
-                "rules": [{"operations": ["CREATE"], "apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"]}],
-                "objectSelector": {"matchLabels": {"claim": name}},
-            }
-            head = {"apiVersion": "admissionregistration.k8s.io/v1", "kind": WEBHOOK[0], "metadata": {"name": name}}
-            control_plane.create(head | {"webhooks": [entry]})
-        yield
-        server.shutdown()
 
 
 def test_what_is_left_alone_when_all_is_steered_and_how_the_certificate_is_kept(

@@ -1,6 +1,6 @@
-"""Checks of what the chart sets up around the daemon: the second scheduler, the webhook and the monitoring."""
+"""Checks of what the chart sets up around the daemon: its replicas, second scheduler, webhook and monitoring."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Final
 
@@ -15,6 +15,8 @@ from loadaware.config.model import Configuration
 from loadaware.config.steering import WebhookSettings
 from loadaware.core.cluster import wire
 from loadaware.core.cluster.matching import selects
+from loadaware.core.cluster.placeholder import is_placeholder
+from loadaware.core.cluster.records import Pod
 from loadaware.daemon.steering.rules import Versions
 from loadaware.daemon.steering.webhook import PROBE_LABEL
 
@@ -41,6 +43,16 @@ async def check_chart(kube: KubeApi, settings: Configuration, namespace: str) ->
     if settings.webhook.listen:
         findings.append(await _check_webhook(kube, settings.webhook, namespace))
     return findings
+
+
+def check_replicas(pods: Iterable[Pod], namespace: str) -> Iterator[Finding]:
+    """A standby whose daemon is dead harms nothing until it is needed, so no other check would notice."""
+    for pod in pods:
+        ours = pod.namespace == namespace and pod.labels.get("app.kubernetes.io/name") == "loadaware"
+        runs = pod.owner and pod.owner.kind == "ReplicaSet" and pod.phase == "Running" and not pod.terminating
+        if ours and runs and not pod.ready and not is_placeholder(pod):
+            message = f"the replica {pod.name} is not Ready: its daemon or its scheduler is dead, hung or starting"
+            yield Finding("daemon", False, message, f"Run: kubectl -n {namespace} describe pod {pod.name}")
 
 
 async def _check_webhook(kube: KubeApi, settings: WebhookSettings, namespace: str) -> Finding:

@@ -17,6 +17,7 @@ from loadaware.base.kube.lease import Leadership
 from loadaware.base.pacing import paced
 from loadaware.core.scoring.placer import Placer
 from loadaware.daemon.diagnosis.access import check_rbac, needs, serves_extender
+from loadaware.daemon.diagnosis.chart import check_replicas
 from loadaware.daemon.diagnosis.plugins import plugin_findings
 from loadaware.daemon.diagnosis.scheduler import UnaskedPods, never_called
 from loadaware.daemon.extender.service import Extender
@@ -37,8 +38,8 @@ class Findings(msgspec.Struct):
 
     leader: bool
     findings: list[Finding]
-    # Only with ?namespaces, as it takes a look at every pod.
-    namespaces: list[Finding] = []
+    # Only with ?probe, as these take a look at every pod.
+    probed: list[Finding] = []
 
 
 class Diagnosis(Job):
@@ -97,7 +98,9 @@ class Diagnosis(Job):
             pods = list(self._cluster.pods.values())
             async for start in paced(range(0, len(pods), _PODS_PER_SLICE)):
                 for pod in pods[start : start + _PODS_PER_SLICE]:
-                    unasked.add(pod)
+                    # Beside a second scheduler, a profile for any name does not make every scheduler ours.
+                    if not self._live.settings.second_scheduler.lease_name or self._steering.is_ours(pod):
+                        unasked.add(pod)
         self._scheduler = list(unasked.findings())
 
     async def _check_rbac(self) -> None:
@@ -111,5 +114,8 @@ class Diagnosis(Job):
             self._rbac_config, self._rbac_checked_at = config, now
 
     async def _reply(self, request: web.Request) -> web.Response:
-        namespaces = await self._steering.check_namespaces() if "namespaces" in request.query else []
-        return json_reply(Findings(self._leadership.holds_lease, self._all_findings(), namespaces))
+        probed: list[Finding] = []
+        if "probe" in request.query:
+            probed += check_replicas(self._cluster.pods.values(), self._namespace)
+            probed += await self._steering.check_namespaces()
+        return json_reply(Findings(self._leadership.holds_lease, self._all_findings(), probed))

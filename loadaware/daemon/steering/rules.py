@@ -18,8 +18,6 @@ STEER_LABEL: Final = "loadaware.io/steer"
 # Reserved by Kubernetes, OpenShift and GKE. A label selector cannot match a prefix.
 SYSTEM_NAMESPACES: Final = ("kube-", "openshift-", "gke-")
 _SYSTEM_PRIORITIES: Final = ("system-cluster-critical", "system-node-critical")
-# Kubernetes' own gangs, in 1.35 and from 1.36. They need a feature gate that our scheduler does not have on.
-_GANG_FIELDS: Final = frozenset({"workloadRef", "schedulingGroup"})
 # The first kube-scheduler that counts a pod's own `spec.resources` by default.
 _POD_RESOURCES_SINCE: Final = 34
 # From this release on, what a scheduler must know of a pod has come as new fields of `spec`, which we can see. Before
@@ -48,6 +46,8 @@ def is_exempt(pod: Pod) -> bool:
 
 def why_unplaceable(pod: Pod) -> str:
     """What our scheduler might get wrong about the pod, whatever its version. Empty if nothing."""
+    if pod.scheduling_group:
+        return "it is in one of Kubernetes' own gangs, which need a feature gate"
     if pod.constraints.resource_claims:
         return "it has a resource claim, and two schedulers could allocate one device twice"
     # Only the cluster's own scheduler is sure to have the extender, or the DRA feature gate, that stands behind one.
@@ -96,4 +96,4 @@ def understands(versions: Versions | None, fields: Set[str]) -> bool:
     """Whether our scheduler heeds all these fields of a pod's `spec`. It would ignore one in silence, and bind."""
     if versions is None or versions.scheduler != versions.server:
         return fields <= _LONG_KNOWN_FIELDS and (versions is None or versions.usable)
-    return not fields & _GANG_FIELDS and ("resources" not in fields or versions.scheduler >= _POD_RESOURCES_SINCE)
+    return "resources" not in fields or versions.scheduler >= _POD_RESOURCES_SINCE

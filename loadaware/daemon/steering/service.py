@@ -107,7 +107,7 @@ class Steering(Job):
                 fix = "Take the label off, or the namespace out of that list."
             elif why := self._why_stopped():
                 ok, fix = False, "See the findings of the scheduler check."
-            elif (pod := newest.get(name)) and not self._is_ours(pod) and (why := self._why_left(pod)):
+            elif (pod := newest.get(name)) and not self.is_ours(pod) and (why := self._why_left(pod)):
                 ok, why = label is None or name in with_steered_pods, f"for the newest, {pod.name}, {why}"
                 fix = f"If that is as it should be, label such pods or the namespace {STEER_LABEL}=false."
             else:
@@ -121,7 +121,7 @@ class Steering(Job):
         pods = list(self._placer.cluster.pods.values())
         async for start in paced(range(0, len(pods), _PODS_PER_SLICE)):
             for pod in pods[start : start + _PODS_PER_SLICE]:
-                if self._is_ours(pod):
+                if self.is_ours(pod):
                     with_steered_pods.add(pod.namespace)
                 # One that was left for no reason is older than the label, and tells nothing.
                 elif is_exempt(pod) or not self._why_left(pod):
@@ -133,7 +133,7 @@ class Steering(Job):
     def _covers(self, namespace: str, labels: Mapping[str, str]) -> bool:
         return self._certificate.registration.covers(labels) and not namespace.startswith(SYSTEM_NAMESPACES)
 
-    def _is_ours(self, pod: Pod) -> bool:
+    def is_ours(self, pod: Pod) -> bool:
         return pod.scheduler_name == self._steer_to or pod.scheduler_name in self._placer.profiles
 
     def _why_stopped(self) -> str:
@@ -144,7 +144,7 @@ class Steering(Job):
 
     def _why_left(self, pod: Pod) -> str:
         """As far as the record of an existing pod shows."""
-        if pod.scheduler_name != DEFAULT_SCHEDULER and not self._is_ours(pod):
+        if pod.scheduler_name != DEFAULT_SCHEDULER and not self.is_ours(pod):
             return f"its template or another webhook has chosen the scheduler {listing([pod.scheduler_name])}"
         if pod.demand.pod_level and not understands(self._versions, {"resources"}):
             return "it has pod-level resources, which the second scheduler's version may ignore"
@@ -159,7 +159,7 @@ class Steering(Job):
         return why_unplaceable(pod)
 
     def _note_unbound(self, pod: Pod, waits: bool) -> None:
-        if waits and self._is_ours(pod) and not (pod.gated or pod.terminating):
+        if waits and self.is_ours(pod) and not (pod.gated or pod.terminating):
             self._unbound[pod.uid] = pod
         else:
             self._unbound.pop(pod.uid, None)

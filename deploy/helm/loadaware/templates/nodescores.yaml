@@ -20,7 +20,7 @@ this once the object is a hook, and it carries the marks by which the next upgra
 {{- if and $existing (not (dig "metadata" "annotations" "meta.helm.sh/release-name" "" $existing)) }}
   {{- $hook := dict "helm.sh/hook" "pre-install,pre-upgrade" "helm.sh/hook-delete-policy" "before-hook-creation" }}
   {{- $marks := dict "meta.helm.sh/release-name" $.Release.Name "meta.helm.sh/release-namespace" $.Release.Namespace }}
-  {{- $_ := merge $annotations $hook $marks ($existing.metadata.annotations | default dict) }}
+  {{- $_ := merge $annotations $hook $marks }}
 ---
 # The daemon would make `default` again if it saw no NodeScore at all. This one selects no node, and lasts a moment.
 apiVersion: serverless.pingcap.com/v1alpha1

@@ -8,12 +8,14 @@ metadata:
 rules:
   # The daemon's API, which tells of the pods of every namespace.
   - {nonResourceURLs: [/loadaware], verbs: [get]}
+{{- if (include "loadaware.features" . | fromJson).nodeScores }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 {{ include "loadaware.metadata" (list . "-nodescore-reader" dict) }}
 rules:
   - {apiGroups: [serverless.pingcap.com], resources: [nodescores], verbs: [get, list, watch]}
+{{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

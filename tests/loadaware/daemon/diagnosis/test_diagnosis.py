@@ -3,6 +3,7 @@ import pytest
 from loadaware.config.loader import config_from
 from loadaware.config.placer import build_placer
 from loadaware.daemon.diagnosis.access import needs
+from loadaware.daemon.diagnosis.chart import check_replicas
 from loadaware.daemon.diagnosis.scheduler import UnaskedPods
 from tests.support import objects
 from tests.support.world import START, World, as_pod, only
@@ -52,6 +53,23 @@ def test_a_scheduler_that_places_pods_without_calling_is_a_fault():
     assert faults(bound(owner=("DaemonSet", "agent"))) == []
     assert faults(bound(nodeSelector={"kubernetes.io/hostname": "n"})) == []
     assert faults(bound(), config={}) == []
+
+
+def test_a_replica_that_runs_and_is_not_ready_is_named():
+    def replica(name, ready, namespace="ops", kind="ReplicaSet"):
+        labels = {"app.kubernetes.io/name": "loadaware"}
+        manifest = objects.pod(name, node="a", running_since=1, namespace=namespace, labels=labels, owner=(kind, "x"))
+        manifest["status"]["conditions"] = [{"type": "Ready", "status": str(ready)}]
+        return as_pod(manifest)
+
+    pods = [
+        replica("well", True),
+        replica("dead", False),
+        replica("copy", False, "shop"),
+        replica("hook", False, kind="Job"),
+    ]
+    (fault,) = check_replicas(pods, "ops")
+    assert not fault.ok and "the replica dead " in fault.message
 
 
 def rules(document):
