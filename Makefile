@@ -1,13 +1,14 @@
 PYTHON ?= python3
 VENV ?= .venv
 WORKERS ?= 3
+KUBERNETES_VERSIONS ?= 1.25.3 1.34.3
 BIN := $(VENV)/bin
 COMPILE := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate pyproject.toml
 
 # The tests start the daemon many times, and it must not be compiled anew each time.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help demo test test-slow test-node unit lint lock bench docs dashboards
+.PHONY: help demo test test-slow test-versions test-node unit lint lock bench docs dashboards
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile
@@ -21,6 +22,11 @@ test: lint ## Run the checks and tests; fetches etcd, Kubernetes, Prometheus and
 
 test-slow: $(VENV)/.dev ## Run the tests that take minutes each
 	$(BIN)/pytest -q -rsfE -m slow $(ARGS)
+
+test-versions: $(VENV)/.dev ## Run the default chart on the oldest and the newest Kubernetes that we support
+	for version in $(KUBERNETES_VERSIONS); do \
+	  LOADAWARE_TEST_KUBERNETES=$$version $(BIN)/pytest -q tests/e2e/test_chart_versions.py $(ARGS) || exit; \
+	done
 
 test-node: $(VENV)/.dev ## Build the image, and run the chart on real kubelets in QEMU; needs root on Debian
 	apt-get install -qq --no-install-recommends buildah busybox-static debootstrap e2fsprogs kmod qemu-system-x86

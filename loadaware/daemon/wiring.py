@@ -81,6 +81,7 @@ class Daemon:
         self.decisions = decisions = Decisions(live, placer, leadership)
         self.meter = meter = PodMeter(settings.metric_provider, kube, settings.stale_after)
         evictor = Evictor(placer, settings.eviction)
+        evictor.scheduler_of = steering.next_scheduler
         self.eviction = EvictionService(
             live, evictor, meter, pools, sync, watches, leadership, kube, namespace, registry
         )

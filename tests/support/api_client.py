@@ -2,13 +2,13 @@
 
 import json
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from urllib.parse import urlencode
 
 import urllib3
 
 from tests.support.waiting import wait_for
 
-DISCOVERY = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList"
 PARALLEL_REQUESTS = 8
 
 
@@ -43,13 +43,14 @@ class ApiClient:
         return self._send(method, path, body, headers, query).json()
 
     def _discover(self, kind):
-        for root in ("/apis", "/api"):
-            for group in self.request("GET", root, headers={"Accept": DISCOVERY})["items"]:
-                preferred = group["versions"][0]
-                prefix = "/".join(filter(None, [root, group["metadata"].get("name"), preferred["version"]]))
-                for resource in preferred.get("resources", []):
-                    entry = (prefix, resource["resource"], resource["scope"] == "Namespaced")
-                    self._resources[resource["responseKind"]["kind"]] = entry
+        """Group by group, since the aggregated form is missing from the oldest Kubernetes that we support."""
+        groups = self.request("GET", "/apis")["groups"]
+        for prefix in (*(f"/apis/{group['preferredVersion']['groupVersion']}" for group in groups), "/api/v1"):
+            # A CRD's group may have gone since the list.
+            with suppress(ApiError):
+                for resource in self.request("GET", prefix)["resources"]:
+                    if "/" not in resource["name"]:
+                        self._resources[resource["kind"]] = (prefix, resource["name"], resource["namespaced"])
         return self._resources.get(kind)
 
     def path(self, kind, name=None, namespace="default", subresource=None):

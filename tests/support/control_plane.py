@@ -11,7 +11,7 @@ import yaml
 
 from tests.support.api_client import ApiClient
 from tests.support.process import ROOT, Process, answers, free_port
-from tests.support.programs import program
+from tests.support.programs import KUBERNETES_MINOR, program
 from tests.support.waiting import wait_for
 
 CRD_FILE = ROOT / "deploy" / "crd.yaml"
@@ -145,7 +145,8 @@ class ControlPlane(ApiClient):
         path.write_text(yaml.safe_dump(settings))
         open_paths = "--authorization-always-allow-paths=/healthz,/livez,/readyz,/metrics"
         command = [program("kube-scheduler"), *flags, f"--config={path}", *self._serving_flags(port), open_paths]
-        scheduler = self._start("kube-scheduler", command, f"https://127.0.0.1:{port}/readyz")
+        probe = "readyz" if KUBERNETES_MINOR >= 31 else "healthz"
+        scheduler = self._start("kube-scheduler", command, f"https://127.0.0.1:{port}/{probe}")
         scheduler.url = f"https://127.0.0.1:{port}"
         return scheduler
 
