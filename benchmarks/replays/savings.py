@@ -21,7 +21,7 @@ import numpy as np
 
 from benchmarks.replays.hot_minutes import draw_scenario
 from loadaware.config.loader import config_from
-from loadaware.sim.replay.figures import HOT
+from loadaware.core.cluster.hot import DEFAULT_THRESHOLDS
 from loadaware.sim.replay.policies import STOCK, Policy, baseline
 from loadaware.sim.replay.resizing import with_nodes
 from loadaware.sim.replay.scenario import load_scenario, save_scenario
@@ -75,7 +75,7 @@ def by_command(data, path, folder):
 def floor(scenario):
     """The nodes that would do if CPU load could be shared out exactly evenly at every step."""
     total = (pods_running(scenario) * scenario.cpu).sum(axis=0)[scenario.warmup_steps :]
-    return int(np.ceil(np.quantile(total, 1 - BUDGET) / HOT / scenario.node_cpu.mean()))
+    return int(np.ceil(np.quantile(total, 1 - BUDGET) / DEFAULT_THRESHOLDS["cpu"] / scenario.node_cpu.mean()))
 
 
 def growth(data, seed, folder):

@@ -30,8 +30,7 @@ def command(
     ] = None,
     by: Annotated[str | None, typer.Option(metavar="LABEL", help="Group nodes by this label.")] = None,
     weights: Annotated[
-        list[str] | None,
-        typer.Option("--weights", "--weight", metavar="GROUP=N,...", help="Divide by these, not by predicted room."),
+        list[str] | None, typer.Option(metavar="GROUP=N,...", help="Divide by these, not by predicted room.")
     ] = None,
     profile: Annotated[str | None, typer.Option(help="Default: that of the pod's scheduler name.")] = None,
     url: Url = DEFAULT_URL,
@@ -74,10 +73,10 @@ def _show(plan: Plan, by: str | None, limit: int) -> None:
         ["GROUP" if by else "NODE", *([">NODES"] if by else []), ">SCORE", ">CURRENT", ">ROOM", ">ASSIGNED", "NOTE"],
         (
             [
-                *([each.name, f"{each.feasible}/{each.nodes}"] if by else [each.name]),
-                *(each.score, each.current, each.room, each.assigned, _note(each)),
+                *([group.name, f"{group.feasible}/{group.nodes}"] if by else [group.name]),
+                *(group.score, group.current, group.room, group.assigned, _note(group)),
             ]
-            for each in shown
+            for group in shown
         ),
     )
     if len(shown) < len(plan.groups):

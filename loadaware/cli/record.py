@@ -15,7 +15,7 @@ from loadaware.base.files import check_outputs
 from loadaware.base.flags import duration_option
 from loadaware.base.settings import parse_duration
 from loadaware.cli.client import say
-from loadaware.cli.options import ConfigFile, PrometheusOption, effective_config, not_a_format
+from loadaware.cli.options import ConfigFile, PrometheusOption, effective_config
 from loadaware.sim.replay.progress import progress_bar
 from loadaware.sim.replay.recorder import Recorder
 from loadaware.sim.replay.recording import Recording
@@ -43,9 +43,7 @@ def command(
         float | None, duration_option("--warmup", "Time that a replay does not judge. Default: 1d, or half.")
     ] = None,
     node_regex: Annotated[str, typer.Option(metavar="REGEX", help="Only nodes whose whole name matches.")] = ".+",
-    out: Annotated[
-        Path, typer.Option("--out", "--output", "-o", metavar="FILE", callback=not_a_format, help="Where to write.")
-    ] = Path("scenario.npz"),
+    out: Annotated[Path, typer.Option(metavar="FILE", help="Where to write.")] = Path("scenario.npz"),
     force: Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")] = False,
 ) -> None:
     """Build a scenario for `replay` from the cAdvisor and kube-state-metrics series in Prometheus."""

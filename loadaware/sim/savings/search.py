@@ -8,7 +8,7 @@ from typing import Final, NamedTuple
 import numpy as np
 
 from loadaware.base.arrays import IntArray
-from loadaware.sim.replay.figures import HOT
+from loadaware.sim.replay.figures import heat_of
 from loadaware.sim.replay.policies import Policy
 from loadaware.sim.replay.resizing import with_nodes
 from loadaware.sim.replay.scenario import LIMITS, MAX_CELLS, NO_NODE, Scenario
@@ -63,7 +63,7 @@ class Search:
             trials.append(self.attempt(count, lambda: on_trial(None)))
             on_trial(trials[-1])
             count = next_count(trials, self.budget, least, most)
-        return min((each for each in trials if each.passes(self.budget)), default=max(trials))
+        return min((trial for trial in trials if trial.passes(self.budget)), default=max(trials))
 
     def attempt(self, count: int, on_step: Callable[[], None] = lambda: None) -> Trial:
         scenario = with_nodes(self.scenario, balanced_nodes(self.scenario, count))
@@ -103,23 +103,23 @@ class Search:
 
 def next_count(trials: list[Trial], budget: float, least: int, most: int) -> int | None:
     """The number of nodes to try next, between the most that failed and the fewest that passed. None when done."""
-    high = min((each.nodes for each in trials if each.passes(budget)), default=most + 1)
-    failed = [each for each in trials if not each.passes(budget) and each.nodes < high]
-    low = max((each.nodes for each in failed), default=least - 1)
+    high = min((trial.nodes for trial in trials if trial.passes(budget)), default=most + 1)
+    failed = [trial for trial in trials if not trial.passes(budget) and trial.nodes < high]
+    low = max((trial.nodes for trial in failed), default=least - 1)
     step = max(1, int(min(high, trials[-1].nodes) * _TOLERANCE))
     if high - low <= (step if high <= most else 1):
         return None
     if failed and not max(failed).placed_all:
-        grown = math.ceil(low * (1 + _FIRST_GROWTH * 2 ** (sum(not each.placed_all for each in failed) - 1)))
+        grown = math.ceil(low * (1 + _FIRST_GROWTH * 2 ** (sum(not trial.placed_all for trial in failed) - 1)))
         guess = grown if high > most else (low + high) // 2
     else:
-        guess = _where_budget_is_met([each for each in trials if each.placed_all], budget, low, high, most)
+        guess = _where_budget_is_met([trial for trial in trials if trial.placed_all], budget, low, high, most)
     return min(max(guess, low + step), high - step if high <= most else most) if high - low > step else most
 
 
 def _where_budget_is_met(trials: list[Trial], budget: float, low: int, high: int, most: int) -> int:
     """Hot time falls about as a power of the number of nodes, so this draws a line through logarithms."""
-    excess = {each.nodes: math.log((each.hot + 1e-9) / (budget + 1e-9)) for each in trials}
+    excess = {trial.nodes: math.log((trial.hot + 1e-9) / (budget + 1e-9)) for trial in trials}
     if low in excess and high in excess:
         # Noise, or no hot time at all, could keep the line near one end.
         part = np.clip(excess[low] / max(excess[low] - excess[high], 1e-9), 0.2, 0.8)
@@ -144,4 +144,4 @@ def _hot_nodes(simulation: Simulation) -> int:
     cpu, memory = (
         np.bincount(nodes, use[workloads, simulation.step], scenario.nodes) for use in (scenario.cpu, scenario.mem)
     )
-    return int(np.count_nonzero((cpu > HOT * scenario.node_cpu) | (memory > HOT * scenario.node_mem)))
+    return int(np.count_nonzero(heat_of(cpu / scenario.node_cpu, memory / scenario.node_mem) > 1))

@@ -11,12 +11,14 @@ from typing import Any, Final, NamedTuple
 import numpy as np
 
 from loadaware.base.findings import listing
+from loadaware.core.cluster.hot import DEFAULT_THRESHOLDS
 from loadaware.sim.objects import GIB
 from loadaware.sim.pages import Bar, Table
 from loadaware.sim.replay.scenario import Names
 from loadaware.sim.replay.summary import describe_scenario, scenario_json, synthetic_notes
 from loadaware.sim.savings.advice import BEST_EFFORT, GUARANTEED, HPA_CPU, HPA_MEMORY, MIB, NO_DATA, Advice
 from loadaware.sim.savings.study import BOTH, NOW, TITLES, Loss, Option, Study
+from watcher.snapshot import CPU, MEMORY
 
 _HOURS_A_MONTH: Final = 730
 _DAYS_TO_TRUST: Final = 7
@@ -133,7 +135,7 @@ class Summary:
             f"Placement by {question.ours.title}, "
             f"{'with' if question.spread else 'without'} the default spreading of replicas; {room}. "
             f"CPU is requested at {cpu} in the warm-up, and memory at its peak and {100 * rules.memory_margin:g}%. "
-            "A node is hot above 80% of its CPU or memory. "
+            f"A node is hot above {DEFAULT_THRESHOLDS[CPU]:.0%} of its CPU or {DEFAULT_THRESHOLDS[MEMORY]:.0%} of memory. "
             '"Passed" is the share of the later steps in which a container used more than is proposed.'
         )
 

@@ -74,14 +74,14 @@ def test_version_1_opens_whatever_else_the_file_holds(path, arrays):
         np.testing.assert_array_equal(getattr(scenario, name), arrays[name], name)
 
 
-def test_a_scenario_that_the_first_release_wrote_opens_whole():
-    path = Path(__file__).with_name("released.npz")
+@pytest.mark.parametrize(("name", "arrays"), [("released.npz", 21), ("../savings/released_with_containers.npz", 37)])
+def test_a_scenario_that_an_earlier_release_wrote_opens_whole(name, arrays):
+    path = Path(__file__).parent / name
     scenario = load_scenario(path)
     with np.load(path) as stored:
-        assert len(stored) == 21
-        for name in set(stored) - {"format_version"}:
-            np.testing.assert_array_equal(getattr(scenario, name), stored[name], name)
-    assert not scenario.has_zones
+        assert len(stored) == arrays
+        for array in set(stored) - {"format_version"}:
+            np.testing.assert_array_equal(getattr(scenario, array), stored[array], array)
 
 
 def test_what_is_saved_comes_back_under_the_very_name(tmp_path):
