@@ -40,7 +40,8 @@ def command(
     """Show how many replicas fit under real load on each node, zone or pool."""
     workload = read_workload(file)
     wanted = workload.replicas if replicas is None else replicas
-    asked = PlanRequest(workload.pod, wanted, by, _parse_weights(weights) if weights else None, profile)
+    by_group = _parse_weights(weights) if weights else None
+    asked = PlanRequest(workload.pod, wanted, by, by_group, profile, workload.stateful_set)
     plan = Client(url).post("/api/v1/plan", asked, Plan)
     if output is Format.json:
         print_json(plan)

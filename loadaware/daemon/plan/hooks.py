@@ -24,7 +24,7 @@ def predict(profile: Profile, context: Context, pod: Pod, nodes: Nodes) -> Float
         return np.zeros(0)
     profile.notify("prePredict", pod, nodes)
     answers = [profile.guarded(plugin, _checked_room, plugin, pod, nodes) for plugin in profile.at["predict"]]
-    rooms = [each for each in answers if each is not None] or [Predictor(Args(), context).predict(pod, nodes)]
+    rooms = [room for room in answers if room is not None] or [Predictor(Args(), context).predict(pod, nodes)]
     room: FloatArray = np.floor(np.minimum(np.min(rooms, axis=0), MOST_REPLICAS))
     return room
 

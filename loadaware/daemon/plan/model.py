@@ -4,7 +4,7 @@ from typing import Annotated, Final
 
 import msgspec
 
-from loadaware.core.cluster import wire
+from loadaware.config.workloads import PodObject, StatefulSet
 from loadaware.core.scoring.explain import PodEstimate
 
 MOST_REPLICAS: Final = 1_000_000
@@ -12,13 +12,15 @@ MOST_WEIGHT: Final = 1_000_000
 
 
 class PlanRequest(msgspec.Struct, forbid_unknown_fields=True):
-    pod: wire.PodObject
-    replicas: Annotated[int, msgspec.Meta(ge=0, le=MOST_REPLICAS)] = 1
+    pod: PodObject
+    # None for one on each node that the pod selects and tolerates, as a DaemonSet has.
+    replicas: Annotated[int, msgspec.Meta(ge=0, le=MOST_REPLICAS)] | None = 1
     # The node label whose values are the groups. Without one, each node is a group.
     by: str | None = None
     # By group. With these the division is static.
     weights: dict[str, Annotated[int, msgspec.Meta(ge=0, le=MOST_WEIGHT)]] | None = None
     profile: str | None = None
+    stateful_set: StatefulSet | None = msgspec.field(default=None, name="statefulSet")
 
 
 class GroupPlan(msgspec.Struct, rename="camel", gc=False):

@@ -12,6 +12,7 @@ from loadaware.base.errors import nearest
 from loadaware.base.pacing import paced
 from loadaware.core.cluster.records import Pod
 from loadaware.core.cluster.view import Nodes
+from loadaware.core.feasibility import node_rules
 from loadaware.core.feasibility.fit import Fit
 from loadaware.core.scoring.explain import PodEstimate, rejections
 from loadaware.core.scoring.placer import Placer
@@ -19,6 +20,7 @@ from loadaware.core.scoring.plugin import Division
 from loadaware.core.scoring.profile import Profile
 from loadaware.core.scoring.sampling import Sampler
 from loadaware.daemon.plan import hooks, replicas
+from loadaware.daemon.plan.disks import Disks
 from loadaware.daemon.plan.model import GroupPlan, Plan, PlanError, PlanRequest
 from loadaware.plugins.policies import coscheduling_groups
 
@@ -52,17 +54,29 @@ class _Groups:
 
 
 async def make_plan(
-    placer: Placer, profile: Profile, pod: Pod, asked: PlanRequest, sampler: Sampler, tolerated_percent: int
+    placer: Placer,
+    profile: Profile,
+    pod: Pod,
+    asked: PlanRequest,
+    sampler: Sampler,
+    tolerated_percent: int,
+    *,
+    most_added: float = np.inf,
+    disks: Disks | None = None,
 ) -> Plan:
     """Holds nothing. Once the replicas are counted, all figures are of one moment."""
     await placer.feasibility.prepare(pod)
-    rows, running_on = placer.cluster.rows, await replicas.current_replicas(placer.cluster, pod)
+    running = await replicas.current_replicas(placer.cluster, pod)
+    rows, row_of = placer.cluster.rows, placer.cluster.row_of
+    running_on = np.array([row_of[replica.uid] for replica in running if replica.uid in row_of], np.intp)
     nodes = placer.view(pod, profile)
-    current = np.bincount(rows.find(running_on), minlength=len(rows.names))[nodes.rows]
+    current = np.bincount(running_on, minlength=len(rows.names))[nodes.rows]
     groups = _Groups(nodes, asked.by)
     weights = None if asked.weights is None else groups.weights(asked.weights)
     first_fit = placer.feasibility.check(pod, nodes, skew=False)
-    reasons, first = _reasons_and_pick(placer, profile, pod, first_fit)
+    for_next = disks.check(first_fit) if disks else first_fit.feasible
+    reasons, first = _reasons_and_pick(placer, profile, pod, first_fit, for_next)
+    wanted = _eligible_nodes(placer, pod) if asked.replicas is None else asked.replicas
     feasible: BoolArray = reasons == ""
     notes = []
 
@@ -77,7 +91,7 @@ async def make_plan(
     room[chosen] = hooks.predict(profile, placer.context, pod, nodes.subset(chosen))
     unpredicted = np.isnan(room)
     failed = sampled & (groups.sums(unpredicted) == groups.sums(chosen))
-    if weights is None and asked.replicas > current.sum():
+    if weights is None and wanted > current.sum():
         _check_tolerance(int(failed.sum()), int(sampled.sum()), tolerated_percent)
     if unpredicted.any():
         notes.append(f"nodes whose room cannot be predicted count as full: {unpredicted.sum()}")
@@ -87,13 +101,14 @@ async def make_plan(
     scores[chosen] = profile.score(pod, nodes.subset(chosen)).total
     is_first = nodes.rows == rows.index.get(first or "")
     room = replicas.limit_room(placer.feasibility, pod, nodes, room, np.where(is_first, np.inf, scores), first)
-    if unjudged := [*first_fit.unjudged, *replicas.unjudged_together(profile, pod)]:
-        notes.append(f"fewer may fit, because a plan does not check {', '.join(unjudged)}")
+    room = disks.fill(room) if disks else room
+    if unchecked := [*first_fit.unjudged, *replicas.unchecked_together(profile, pod)]:
+        notes.append(f"fewer may fit, because a plan does not check {', '.join(unchecked)}")
 
     mean_score = share(np.bincount(groups.of_node, scores).astype(float), groups.sums(chosen).astype(float))
     order = np.lexsort((-mean_score, -groups.sums(is_first), ~sampled))
     division = Division(
-        asked.replicas,
+        int(min(wanted, current.sum() + most_added)),
         tuple(groups.names[number] for number in order.tolist()),
         groups.sums(current)[order],
         groups.sums(room)[order],
@@ -107,16 +122,23 @@ async def make_plan(
     rejected = np.where(candidates, _NOT_SAMPLED, reasons[first_node])
     rejected[sampled] = None
     columns = (
-        *(groups.sums(each)[order] for each in (np.ones(len(nodes)), feasible, unpredicted)),
+        *(groups.sums(by_node)[order] for by_node in (np.ones(len(nodes)), feasible, unpredicted)),
         round_half_up(mean_score).astype(int)[order],
         *(division.current, division.room, assigned, excess, rejected[order]),
     )
-    listed = [each async for each in paced(map(GroupPlan, division.groups, *(each.tolist() for each in columns)))]
+    listed = [row async for row in paced(map(GroupPlan, division.groups, *(column.tolist() for column in columns)))]
     estimate = PodEstimate.of(nodes.incoming)
-    return Plan(profile.name, assigner, estimate, asked.replicas, fit, asked.replicas - fit, listed, notes, first)
+    return Plan(profile.name, assigner, estimate, wanted, fit, wanted - fit, listed, notes, first)
 
 
-def _reasons_and_pick(placer: Placer, profile: Profile, pod: Pod, fit: Fit) -> tuple[NDArray[Any], str | None]:
+def _eligible_nodes(placer: Placer, pod: Pod) -> int:
+    topology, rules = placer.feasibility.topology, pod.constraints
+    return int(np.count_nonzero(node_rules.selected(topology, rules) & ~node_rules.tainted(topology, rules)))
+
+
+def _reasons_and_pick(
+    placer: Placer, profile: Profile, pod: Pod, fit: Fit, for_next: BoolArray
+) -> tuple[NDArray[Any], str | None]:
     """For each node, why it takes no replica, or "" if it may. Then the node that the next replica would get."""
     # A group that is only planned has no members yet, and would be refused for that.
     labels = {key: value for key, value in pod.labels.items() if key not in coscheduling_groups.LABELS}
@@ -126,7 +148,7 @@ def _reasons_and_pick(placer: Placer, profile: Profile, pod: Pod, fit: Fit) -> t
     reasons = rejections(fit, verdict)
     if verdict.last_resort:
         reasons[reasons == ""] = "admitted only as a last resort"
-    return reasons, placer.pick(alone, profile, offered).node
+    return reasons, placer.pick(alone, profile, fit.nodes.subset(for_next)).node
 
 
 def _check_tolerance(failed: int, candidates: int, percent: int) -> None:

@@ -17,14 +17,14 @@ from loadaware.core.scoring.profile import Profile
 from loadaware.plugins.policies import workload_policy
 
 
-async def current_replicas(cluster: Cluster, pod: Pod) -> list[str]:
-    """The node of each of the workload's pods, bound or held."""
-    names: list[str] = []
+async def current_replicas(cluster: Cluster, pod: Pod) -> list[Pod]:
+    """The workload's pods that are bound or held."""
+    replicas: list[Pod] = []
     async for key in paced(list(cluster.siblings) if pod.owner else ()):
         siblings = cluster.siblings.get(key)
         if siblings and next(iter(siblings.values())).workload == pod.workload:
-            names += (cluster.rows.names[cluster.row_of[uid]] for uid, each in siblings.items() if not each.terminating)
-    return names
+            replicas += (sibling for sibling in siblings.values() if not sibling.terminating)
+    return replicas
 
 
 def limit_room(
@@ -44,7 +44,7 @@ def limit_room(
             allowed = np.where(np.arange(len(domains.numbers)) > 0, 1, np.inf)
             room = _cut_to(allowed, domains.of_row[nodes.rows], room, scores)
     # Hosts before zones: what is cut for a zone would make its hosts look full.
-    for skew in sorted(rules.skews(pod), key=lambda each: -len(each.pods)):
+    for skew in sorted(rules.skews(pod), key=lambda skew: -len(skew.pods)):
         domain = skew.domains.of_row[nodes.rows]
         if skew.counts_itself:
             filled = skew.pods + np.bincount(domain, room, len(skew.pods)).astype(np.intp)
@@ -54,9 +54,9 @@ def limit_room(
     return room
 
 
-def unjudged_together(profile: Profile, pod: Pod) -> Iterator[str]:
+def unchecked_together(profile: Profile, pod: Pod) -> Iterator[str]:
     """What may let fewer replicas fit than `limit_room` says."""
-    if sum(each.when_unsatisfiable == "DoNotSchedule" for each in pod.constraints.spread or ()) > 1:
+    if sum(rule.when_unsatisfiable == "DoNotSchedule" for rule in pod.constraints.spread or ()) > 1:
         yield "how several spread constraints combine"
     if pod.claims:
         yield "whether replicas can share their volumes"

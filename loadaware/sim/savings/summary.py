@@ -135,7 +135,7 @@ class Summary:
             f"Placement by {question.ours.title}, "
             f"{'with' if question.spread else 'without'} the default spreading of replicas; {room}. "
             f"CPU is requested at {cpu} in the warm-up, and memory at its peak and {100 * rules.memory_margin:g}%. "
-            f"A node is hot above {DEFAULT_THRESHOLDS[CPU]:.0%} of its CPU or {DEFAULT_THRESHOLDS[MEMORY]:.0%} of memory. "
+            f"A node is hot above {DEFAULT_THRESHOLDS[CPU]:.0%} of CPU or {DEFAULT_THRESHOLDS[MEMORY]:.0%} of memory. "
             '"Passed" is the share of the later steps in which a container used more than is proposed.'
         )
 
