@@ -111,7 +111,7 @@ class Daemon:
             NodeApi(cluster, pools, meter, leadership, lambda: self.eviction.report),
             Diagnosis(live, placer, extender, steering, leadership, kube, namespace, problems.findings),
             Api(placer, pools, sync, leadership, watcher),
-            PlanApi(live, placer, sync, leadership),
+            PlanApi(live, placer, sync, leadership, kube),
             metrics,
             Trend(cluster, pools, sync),
             StatusPage(live, placer, pools, sync, extender, leadership, provider.name, problems.findings),

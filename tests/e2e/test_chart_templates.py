@@ -82,6 +82,7 @@ def test_with_eviction_off_it_writes_only_its_lease_and_node_scores():
     watched = ("nodes", "pods", "nodescores", "namespaces", "persistentvolumeclaims", "persistentvolumes", "csinodes")
     assert rights(QUIET) == {
         *(f"{verb} {resource}" for verb in ("list", "watch") for resource in watched),
+        *("list limitranges", "list resourcequotas", "list runtimeclasses", "list storageclasses"),
         *("create nodescores", "update nodescores/status", "create leases", "get leases", "patch leases"),
         *("get nodescores", "patch nodescores", *REVIEWS),
     }

@@ -34,6 +34,12 @@ _CONSTRAINTS_READ: Final = (
     ("", "persistentvolumes"),
     ("storage.k8s.io", "csinodes"),
 )
+_PLAN_READS: Final = (
+    ("", "limitranges"),
+    ("", "resourcequotas"),
+    ("node.k8s.io", "runtimeclasses"),
+    ("storage.k8s.io", "storageclasses"),
+)
 # The group that a plugin reads if its usual one is not installed.
 _OLDER_GROUPS: Final = {"scheduling.x-k8s.io": "scheduling.sigs.k8s.io"}
 
@@ -85,6 +91,7 @@ def _core_needs(config: Config, namespace: str) -> Iterator[Need]:
     yield from (Need("scoring", _FOLLOW, "", resource) for resource in ("nodes", "pods"))
     for group, resource in _CONSTRAINTS_READ:
         yield Need("judging volumes and namespace selectors", _FOLLOW, group, resource)
+    yield from (Need("plan", "list", group, resource) for group, resource in _PLAN_READS)
     if config.reads_metrics and source == "KubernetesMetricsServer":
         yield Need("node metrics", "list", "metrics.k8s.io", "nodes")
     learns = config.needs_history and history.enabled

@@ -32,6 +32,10 @@ rules:
   # Watched only once a pod's volumes or namespace selectors have to be judged.
   - {apiGroups: [""], resources: [namespaces, persistentvolumeclaims, persistentvolumes], verbs: [list, watch]}
   - {apiGroups: [storage.k8s.io], resources: [csinodes], verbs: [list, watch]}
+  # Read for each `loadaware plan`, to do to its pod what admission would.
+  - {apiGroups: [""], resources: [limitranges, resourcequotas], verbs: [list]}
+  - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [list]}
+  - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list]}
   # To check who is reading the API.
   - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
   - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
