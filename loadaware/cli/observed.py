@@ -19,7 +19,7 @@ from loadaware.cli.client import (
     say,
     styled,
 )
-from loadaware.core.observing.report import Judgement, Misplacement, NodeLoad, Observations
+from loadaware.core.observing.report import NOT_JUDGED, Judgement, Misplacement, NodeLoad, Observations
 
 _MEANINGS: Final[dict[Judgement, str]] = {
     "wasHot": "misplaced: the node was hot, and a safe one was free",
@@ -52,24 +52,24 @@ def _print(seen: Observations, limit: int) -> None:
     say(styled(headline, "bold"))
     if seen.misplaced:
         say(f"For {seen.avoidable:,} of them, loadaware's own pick was safe.")
-    say(f"Since {_time(seen.since)}. Hot is above {percent(seen.hot_cpu)} CPU or {percent(seen.hot_mem)} memory.")
-    counts = [(count, _MEANINGS[outcome]) for outcome, count in seen.outcomes.items()]
-    counts.append(
-        (seen.following, f"on a node that is cool so far; each is followed for {duration(seen.follow_seconds)}")
-    )
+    say(f"Since {_time(seen.since)}, {seen.bound:,} were bound: {seen.judged:,} judged, and {seen.not_judged:,} not.")
+    say(f"Hot is above {percent(seen.hot_cpu)} CPU or {percent(seen.hot_mem)} memory.")
+    following = f"on a node that is cool so far; each is followed for {duration(seen.follow_seconds)}"
+    counts = [(count, _MEANINGS[outcome]) for outcome, count in seen.outcomes.items() if outcome not in NOT_JUDGED]
+    counts += [(seen.following, following), *((seen.outcomes[why], _MEANINGS[why]) for why in NOT_JUDGED)]
     say()
     print_table((">PODS", "OUTCOME"), ((f"{count:,}", meaning) for count, meaning in counts if count))
     if seen.examples:
         say()
-        print_table((">MISPLACED", "WORKLOAD"), ((f"{each.misplaced:,}", each.workload) for each in seen.workloads))
+        print_table((">MISPLACED", "WORKLOAD"), ((f"{entry.misplaced:,}", entry.workload) for entry in seen.workloads))
         say()
         headers = ("BOUND", "POD", "NODE", ">CPU", ">MEM", "HOT", "SAFE NODE", ">CPU AFTER", ">MEM AFTER", "OUR PICK")
         print_table(headers, map(_row, seen.examples[: limit or None]))
 
 
-def _row(each: Misplacement) -> Sequence[object]:
-    when = "already" if each.outcome == "wasHot" else f"after {duration(each.hot_at - each.bound_at)}"
-    return (_time(each.bound_at), each.pod, *_load(each.node), when, *_load(each.safe_node), each.pick)
+def _row(example: Misplacement) -> Sequence[object]:
+    when = "already" if example.outcome == "wasHot" else f"after {duration(example.hot_at - example.bound_at)}"
+    return (_time(example.bound_at), example.pod, *_load(example.node), when, *_load(example.safe_node), example.pick)
 
 
 def _load(node: NodeLoad) -> tuple[str, str, str]:

@@ -18,7 +18,7 @@ def build_placer(config: Config, clock: Callable[[], float]) -> Placer:
     cluster = Cluster(stale_after=settings.stale_after, clock=clock)
     signals = settings.metric_provider.signals
     thresholds = {
-        name: each.overload_threshold for name, each in signals.items() if each.overload_threshold is not None
+        name: signal.overload_threshold for name, signal in signals.items() if signal.overload_threshold is not None
     }
     placer = Placer(Context(cluster, History(settings.history, cluster), thresholds), Feasibility(cluster))
     cluster.estimator = placer.estimate

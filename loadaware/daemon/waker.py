@@ -4,8 +4,8 @@ The scheduler parks such a pod for up to five minutes, and falling load is no ev
 Which pods wait is known only in memory, so after a restart or a reload all that we may have refused are tried again.
 """
 
+import asyncio
 from collections.abc import Iterable
-from functools import partial
 from typing import Final
 
 from prometheus_client import CollectorRegistry, Counter
@@ -21,13 +21,16 @@ from loadaware.core.cluster.view import Nodes
 from loadaware.core.scoring.placer import Placer
 from loadaware.core.scoring.profile import Verdict
 from loadaware.core.scoring.registry import plugin_names
+from loadaware.core.scoring.yielding import BURST_GAP, yielded
 from loadaware.daemon.job import Job
 from loadaware.daemon.live_config import LiveConfig
 from loadaware.daemon.watching.sync import ClusterSync
-from loadaware.plugins.policies.preemption_retry import preemption_was_vetoed, retry_preemption
+from loadaware.plugins.policies.waking import WAKE_ANNOTATION as WAKE_ANNOTATION
+from loadaware.plugins.policies.waking import preemption_was_vetoed, retry_preemption, wake
 
-WAKE_ANNOTATION: Final = "loadaware.io/woken-at"
 _MOST_PARKED: Final = 5000
+# A parked pod that our watch has not shown after this many seconds has been deleted.
+_WATCH_LAG: Final = 5
 # The next pod to wake, which would show that a fault is mended, may be days away.
 _REPORT_SECONDS: Final = 3600
 _FIX: Final = "Grant patch on pods/status to the daemon's service account, and check that the API server can be reached"
@@ -40,6 +43,8 @@ class Waker(Job):
         self._live, self._placer, self._sync = live, placer, sync
         self._kube, self._cluster = kube, placer.cluster
         self._parked: dict[str, tuple[Pod, Nodes]] = {}
+        # The UIDs of those that wait for the default scheduler. That is soon over, so they do not wait for a poll.
+        self._yielding: set[str] = set()
         self._woken = Counter("loadaware_pods_woken", "Parked pods sent back to the scheduler", registry=registry)
         self._failed = Counter("loadaware_wake_failures", "Pods that could not be woken", registry=registry)
         # When and why the last attempt failed, if it did.
@@ -56,29 +61,38 @@ class Waker(Job):
         self._requests.announce()
 
     async def run(self) -> None:
-        placer, load = self._placer, self._cluster.load
-        recalled, checked = None, load.version
-
-        def has_work() -> bool:
-            return bool(self._due) or recalled is not placer.profiles or checked != load.version
-
         await self._sync.until_ready()
-        while await until(has_work, self._requests, self._sync.polls, self._live.changes):
-            if recalled is not placer.profiles:
-                recalled = placer.profiles
-                await self.recall()
-            if checked != load.version:
-                checked = load.version
-                await self._check_parked()
-            while self._due:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._check_yielding())
+            tasks.create_task(self._check_after_changes())
+            while await until(lambda: self._due, self._requests):
                 await self._annotate(self._due.pop(next(iter(self._due))))
+
+    async def _check_yielding(self) -> None:
+        while await until(lambda: self._yielding, self._requests):
+            await asyncio.sleep(BURST_GAP / 2)
+            await self._check(list(self._yielding))
+
+    async def _check_after_changes(self) -> None:
+        placer, load = self._placer, self._cluster.load
+        profiles, version = None, load.version
+
+        def changed() -> bool:
+            return profiles is not placer.profiles or version != load.version
+
+        while await until(changed, self._sync.polls, self._live.changes):
+            if profiles is not placer.profiles:
+                profiles = placer.profiles
+                await self.recall()
+            version = load.version
+            await self._check(list(self._parked))
 
     async def recall(self) -> None:
         """Wake the pods whose condition shows that they wait on an answer of ours."""
         cluster = self._cluster
         if self._live.settings.extender.shadow:
             return
-        prefixes = [f"{name}: " for name in (*plugin_names(), *(each.name for each in self._placer.extra_filters))]
+        prefixes = [f"{name}: " for name in (*plugin_names(), *(plugin.name for plugin in self._placer.extra_filters))]
         async for pod in paced([pod for pod in cluster.pods.values() if pod.refusal]):
             profile = self._placer.profile_for(pod)
             if profile is None or pod.uid in cluster.row_of or not cluster.nodes:
@@ -88,45 +102,41 @@ class Waker(Job):
             if preemption_was_vetoed(pod) and profile.implementing("preempt"):
                 await retry_preemption(self._kube.request, pod, next(iter(cluster.nodes)))
 
-    def park(self, pod: Pod, nodes: Nodes, _: Verdict) -> None:
-        if self._live.settings.extender.shadow:
-            return
-        if len(self._parked) < _MOST_PARKED or pod.uid in self._parked:
+    def park(self, pod: Pod, nodes: Nodes, verdict: Verdict) -> None:
+        if not self._live.settings.extender.shadow and (len(self._parked) < _MOST_PARKED or pod.uid in self._parked):
             self._parked[pod.uid] = (pod, nodes)
+            if yielded(verdict):
+                self._yielding.add(pod.uid)
+                self._requests.announce()
 
-    async def _check_parked(self) -> None:
+    async def _check(self, uids: list[str]) -> None:
+        """Wake those that would now pass on a node that the scheduler offered."""
         cluster, placer = self._cluster, self._placer
-        async for uid, (pod, offered) in paced(list(self._parked.items())):
+        async for uid in paced(uids):
+            if uid not in self._parked:
+                continue
+            pod, offered = self._parked[uid]
             profile = placer.profile_for(pod)
-            gone = uid not in cluster.pods and cluster.clock() - offered.now > 5
+            gone = uid not in cluster.pods and cluster.clock() - offered.now > _WATCH_LAG
             if profile and not gone and uid not in cluster.row_of:
                 nodes = Nodes(cluster, offered.rows, cluster.clock(), profile.estimate(pod))
+                verdict = placer.verdict(pod, profile, nodes)
+                if not yielded(verdict):
+                    self._yielding.discard(uid)
                 # A node that we had not heard of may be known by now, under a row that we do not have.
-                if BLANK_ROW not in offered.rows and not placer.verdict(pod, profile, nodes).passed.any():
+                if BLANK_ROW not in offered.rows and not verdict.passed.any():
                     continue
                 self.wake(pod)
             del self._parked[uid]
+            self._yielding.discard(uid)
 
     async def _annotate(self, pod: Pod) -> None:
         try:
-            await self._patch(pod)
+            await wake(self._kube.request, pod)
         except KubeError as error:
-            # The pod is gone, or another has taken its name.
-            if error.status not in (404, 409, 422):
-                self._failed.inc()
-                message = f"cannot wake the pod {pod.key}, so it may wait up to 5 minutes: {error}"
-                self._failure = (self._cluster.clock(), message)
+            self._failed.inc()
+            message = f"cannot wake the pod {pod.key}, so it may wait up to 5 minutes: {error}"
+            self._failure = (self._cluster.clock(), message)
         else:
             self._failure = None
             self._woken.inc()
-
-    async def _patch(self, pod: Pod) -> None:
-        patch = {"metadata": {"uid": pod.uid, "annotations": {WAKE_ANNOTATION: f"{self._cluster.clock():.3f}"}}}
-        send = partial(self._kube.request, "PATCH", body=patch, content_type="application/merge-patch+json")
-        try:
-            await send(pod.path)
-        except KubeError as error:
-            if error.status != 403:
-                raise
-            # A scheduler's role allows this, so pods that yield are woken without a right to change any pod's image.
-            await send(f"{pod.path}/status")

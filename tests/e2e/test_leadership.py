@@ -64,7 +64,6 @@ async def test_a_silent_leader_stops_before_another_starts(pair, now):
 async def test_a_step_of_the_wall_clock_neither_moves_nor_extends_the_lease(pair, now):
     leader, follower = pair
     now.wall_offset += 3600
-    assert not leader.holds_lease, "a suspended machine looks just like this"
     await rounds(now, [follower, leader], 1)
     assert leader.holds_lease
     now.wall_offset -= 7200

@@ -65,6 +65,7 @@ def test_a_rollout_onto_a_hot_node_is_reported_and_only_our_own_objects_are_writ
         assert report["workloads"] == [{"workload": "default/Deployment/web", "misplaced": misplaced}]
         text = run_loadaware("observed", "--url", daemon.url).stdout
         assert text.startswith(f"{misplaced} of 9 judged pods") and min(on["hot"]) in text
+        assert "9 were bound: 9 judged, and 0 not" in " ".join(text.split())
         assert daemon.metric("loadaware_observed_pods_total", outcome="wasHot") == len(on["hot"])
 
         assert daemon.post("/extender/prioritize", {"Pod": pod("p"), "NodeNames": ["cool"]}).status_code == 404

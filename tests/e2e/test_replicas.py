@@ -1,10 +1,11 @@
-"""Two daemons that share one Lease."""
+"""Two daemons that share one Lease, and two schedulers that share the nodes."""
 
 import pytest
 
 from tests.support.chart import render
 from tests.support.daemon import LEASE_SECONDS
 from tests.support.objects import node, pod
+from tests.support.two_schedulers import Race, Replicas
 from tests.support.waiting import wait_for
 
 
@@ -109,3 +110,37 @@ def test_a_paused_leader_evicts_nothing_when_it_wakes(start_daemon, control_plan
     wait_for(lambda: len(control_plane.list("Pod")) == 1, what="the eviction, once the lease is back")
     wait_for(lambda: control_plane.list("Event"))
     assert "is forbidden" not in paused.log()
+
+
+@pytest.mark.slow
+def test_the_healthy_pair_takes_over_from_a_scheduler_whose_daemon_hangs(
+    control_plane, prometheus, two_nodes, tmp_path
+):
+    replicas = Replicas(control_plane, tmp_path, prometheus.url)
+    assert replicas.leader() == "loadaware-a"
+    replicas.seconds_to_take_over("freeze")
+    healthy = replicas.pods["loadaware-b"]
+    assert "scheduler in loadaware-a stopped answering" in " ".join(
+        healthy.exec("doctor", "--url", healthy.url).stdout.split()
+    )
+    control_plane.create(pod("p", scheduler="loadaware"))
+    assert control_plane.wait_until_bound(1) == {"p": "a"}
+    healthy.assert_never_refused()
+
+
+def test_two_schedulers_share_just_enough_room_and_a_pod_that_finds_none_is_named(
+    control_plane, controller_manager, exporter, start_daemon
+):
+    race = Race(control_plane, exporter, start_daemon)
+    overbooked, _ = race.run()
+    assert overbooked == 0
+
+    failures = {"crashed": ("loadaware", "Evicted"), "alone": (None, "OutOfcpu"), "late": ("loadaware", "OutOfcpu")}
+    for name, (scheduler, reason) in failures.items():
+        control_plane.create(pod(name, node="n0", scheduler=scheduler))
+        control_plane.patch("Pod", name, {"status": {"phase": "Failed", "reason": reason}}, subresource="status")
+        control_plane.patch("Pod", name, {"metadata": {"labels": {"edited": "later"}}})
+        wait_for(lambda: race.daemon.metric("loadaware_pods") == 0)
+    wait_for(lambda: "no room for default/late on n0: OutOfcpu" in race.daemon.log())
+    assert race.daemon.metric("loadaware_overbooked_pods_total") == 1
+    assert race.daemon.metric("loadaware_overbooked_pods_total", steered="true") == 1

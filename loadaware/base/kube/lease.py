@@ -10,7 +10,7 @@ import math
 import secrets
 import socket
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Final
@@ -96,7 +96,9 @@ class Leadership:
         self._called_at = -math.inf
         self._problem = ""
         self._misses: dict[str, int] = {}
-        self._stop_acting()
+        self._renewed_at = -math.inf
+        # Called after each read, with the hosts whose replicas have just renewed the lease, or ask for it.
+        self.on_round: list[Callable[[Set[str]], None]] = []
         leader = Gauge("loadaware_leader", "1 on the replica that writes and evicts", registry=registry)
         leader.set_function(lambda: self.holds_lease)
         self._changes = Counter(
@@ -107,10 +109,7 @@ class Leadership:
     @property
     def holds_lease(self) -> bool:
         """Ask right before each write. It goes by the time, so a process that was paused gets False at once."""
-        if not self._settings.enabled:
-            return True
-        # The wall clock can be set back, and the monotonic one stands still while a machine is suspended.
-        return max(self._monotonic() - self._renewed[0], self._clock() - self._renewed[1]) < self._timeout
+        return not self._settings.enabled or self._monotonic() - self._renewed_at < self._timeout
 
     @property
     def lease_uid(self) -> str:
@@ -158,7 +157,12 @@ class Leadership:
     async def contend(self) -> None:
         """Read the lease once, and renew it, take it, ask for it or pass it on."""
         try:
+            before = self._lease.spec
             await self._read()
+            term, wanted_by = self._lease.spec, self._lease.metadata.annotations.get(WANTED_BY, "")
+            renewed = term != before or term.holder_identity == self.identity
+            for listener in self.on_round:
+                listener({host_of(wanted_by), host_of(term.holder_identity if renewed else "")} - {""})
             await self._act()
         except KubeError as error:
             # Another replica wrote first, and the next read shows what.
@@ -172,7 +176,7 @@ class Leadership:
     async def check_peers(self) -> None:
         """A replica that is killed cannot take its own address out of the Lease."""
         addresses, patience = self._recent_addresses(), self._settings.lease_duration * _TRY_EVERY
-        answers = await asyncio.gather(*(_accepts_connection(each, patience) for each in addresses))
+        answers = await asyncio.gather(*(_accepts_connection(address, patience) for address in addresses))
         self._misses = {
             address: 0 if answered else self._misses.get(address, 0) + 1
             for address, answered in zip(addresses, answers, strict=True)
@@ -199,12 +203,12 @@ class Leadership:
                 await self._give_to(wanted_by)
         else:
             # The term counts from before the request, however late its reply is read.
-            sent = (self._monotonic(), self._clock())
+            sent_at = self._monotonic()
             await self._give_to(self.identity)
-            self._renewed = sent
+            self._renewed_at = sent_at
 
     def _stop_acting(self) -> None:
-        self._renewed = (-math.inf, -math.inf)
+        self._renewed_at = -math.inf
 
     def _held_by_another(self) -> bool:
         term = self._lease.spec
@@ -268,6 +272,11 @@ class Leadership:
         if lease.spec != self._lease.spec:
             self._term_seen_at = self._monotonic()
         self._lease = lease
+
+
+def host_of(identity: str) -> str:
+    """Our identities and kube-scheduler's are HOST_RANDOM. In a pod, the host is the pod's name."""
+    return identity.rpartition("_")[0]
 
 
 async def _accepts_connection(address: str, patience: float) -> bool:

@@ -72,10 +72,15 @@ def parse_amounts(quantities: wire.Quantities | None) -> dict[str, float]:
 def demand_of(spec: wire.PodSpec, status: wire.PodStatus) -> Demand:
     """Replicas get the very same object, which saves both time and memory."""
     infeasible = any(
-        each.type == "PodResizePending" and each.reason == "Infeasible" for each in status.conditions or ()
+        condition.type == "PodResizePending" and condition.reason == "Infeasible"
+        for condition in status.conditions or ()
     )
     statuses = (status.container_statuses or []) + (status.init_container_statuses or [])
-    actual = {each.name: (each.resources.requests, each.allocated_resources) for each in statuses if each.resources}
+    actual = {
+        reported.name: (reported.resources.requests, reported.allocated_resources)
+        for reported in statuses
+        if reported.resources
+    }
     # Unless it is being resized, a pod that runs has the demand of one that waits.
     for container in (*(spec.containers or ()), *(spec.init_containers or ())) if actual and not infeasible else ():
         requests = container.resources.requests if container.resources else None
@@ -83,8 +88,8 @@ def demand_of(spec: wire.PodSpec, status: wire.PodStatus) -> Demand:
             del actual[container.name]
     of_pod = (status.resources and status.resources.requests, status.allocated_resources)
     inputs = _Inputs(
-        [(each.name, each.resources, each.restart_policy) for each in spec.init_containers or ()],
-        [(each.name, each.resources) for each in spec.containers or ()],
+        [(container.name, container.resources, container.restart_policy) for container in spec.init_containers or ()],
+        [(container.name, container.resources) for container in spec.containers or ()],
         spec.overhead,
         spec.resources,
         actual,
@@ -110,21 +115,21 @@ def _compute(encoded: bytes) -> Demand:
     if inputs.actual_pod_level:
         pod_requests = _while_resizing(pod_requests, overhead, inputs)
 
-    requests = _peak((each.kind, each.requests) for each in containers) | pod_requests
-    limits = _peak((each.kind, each.limits) for each in containers) | pod_limits
+    requests = _peak((container.kind, container.requests) for container in containers) | pod_requests
+    limits = _peak((container.kind, container.limits) for container in containers) | pod_limits
 
     def padded(stand_ins: Amounts) -> Amounts:
-        totals = _peak((each.kind, {**stand_ins, **each.requests}) for each in containers) | pod_requests
+        totals = _peak((container.kind, {**stand_ins, **container.requests}) for container in containers) | pod_requests
         return {name: totals.get(name, 0.0) + overhead.get(name, 0.0) for name in STAND_INS}
 
     nonzero = padded({name: amount for name, amount in STAND_INS.items() if not (pod_requests and name in requests)})
-    sized: list[tuple[Amounts, Amounts]] = [(each.requests, each.limits) for each in containers]
+    sized: list[tuple[Amounts, Amounts]] = [(container.requests, container.limits) for container in containers]
     limits = _sum(limits, {name: amount for name, amount in overhead.items() if name in limits})
-    lasting = [each.limits for each in containers if each.kind != "init"]
+    lasting = [container.limits for container in containers if container.kind != "init"]
     ceilings: Amounts = {
         name: limits[name]
         for name in (CPU, MEMORY)
-        if name in limits and (name in pod_limits or all(each.get(name) for each in lasting))
+        if name in limits and (name in pod_limits or all(bounds.get(name) for bounds in lasting))
     }
     demand = Demand(
         requests=_sum(requests, overhead),
@@ -140,7 +145,7 @@ def _compute(encoded: bytes) -> Demand:
     try:
         names = demand.requests.keys() | demand.limits.keys()
         at_most(MOST_RESOURCES, len(names), "resource names")
-        quantities = sum(1 + len(each.requests) + len(each.limits) for each in containers)
+        quantities = sum(1 + len(container.requests) + len(container.limits) for container in containers)
         at_most(MOST_QUANTITIES, quantities, "containers, requests and limits")
     except TooLarge as excess:
         return _abridged(demand, str(excess))

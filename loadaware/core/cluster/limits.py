@@ -57,5 +57,5 @@ def _count_entries(part: object, entries: Counter[str]) -> None:
         for name, value in msgspec.structs.asdict(part).items():
             if isinstance(value, list | dict):
                 entries[name] += len(value)
-            for each in value if isinstance(value, list) else (value,):
-                _count_entries(each, entries)
+            for entry in value if isinstance(value, list) else (value,):
+                _count_entries(entry, entries)

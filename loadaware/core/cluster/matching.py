@@ -66,7 +66,7 @@ def narrowed(
     if selector is None or not (match_keys or mismatch_keys):
         return selector
     expressions = selector.match_expressions or []
-    merged = {(each.key, each.operator) for each in expressions}
+    merged = {(requirement.key, requirement.operator) for requirement in expressions}
     added = [
         wire.Requirement(key, operator, [labels[key]])
         for operator, keys in (("In", match_keys), ("NotIn", mismatch_keys))
@@ -90,8 +90,8 @@ def pod_preferences(pod: Pod) -> Iterator[tuple[int, wire.PodTerm]]:
     """Its preferred pod affinity terms with their weights, which are negative for anti-affinity."""
     if affinity := pod.constraints.affinity:
         for sign, rules in ((1, affinity.pod_affinity), (-1, affinity.pod_anti_affinity)):
-            for each in (rules and rules.preferred) or ():
-                yield sign * each.weight, each.pod_affinity_term
+            for preference in (rules and rules.preferred) or ():
+                yield sign * preference.weight, preference.pod_affinity_term
 
 
 def tolerates(tolerations: Iterable[wire.Toleration] | None, taint: wire.Taint) -> bool:
@@ -121,7 +121,7 @@ def _has_labels(labels: Mapping[str, str], wanted: Mapping[str, str] | None) -> 
 
 
 def _meets_all(requirements: Iterable[wire.Requirement] | None, labels: Mapping[str, str]) -> bool:
-    return all(meets(each, labels.get(each.key)) for each in requirements or ())
+    return all(meets(requirement, labels.get(requirement.key)) for requirement in requirements or ())
 
 
 def meets(requirement: wire.Requirement, value: str | None) -> bool:

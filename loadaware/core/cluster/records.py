@@ -162,7 +162,7 @@ def pod_record(raw: wire.PodObject) -> Pod:
             owner = _shared_owner((reference.kind, reference.name, reference.uid))
     demand = demand_of(spec, status)
     labels = _shared_labels(tuple(islice((metadata.labels or {}).items(), limits.MOST_KEYS)))
-    conditions = {each.type: each for each in status.conditions or ()}
+    conditions = {condition.type: condition for condition in status.conditions or ()}
     scheduled = conditions.get("PodScheduled")
     group = spec.scheduling_group or spec.workload_ref
     created_at = _seconds(metadata.creation_timestamp)
@@ -212,17 +212,17 @@ def node_record(raw: wire.NodeObject) -> Node:
         allocatable=parse_amounts(raw.status.allocatable) or capacity,
         labels={sys.intern(key): sys.intern(value) for key, value in (raw.metadata.labels or {}).items()},
         annotations=_kept(raw.metadata.annotations or {}),
-        addresses=tuple(each.address for each in islice(raw.status.addresses or (), limits.MOST_KEYS)),
+        addresses=tuple(entry.address for entry in islice(raw.status.addresses or (), limits.MOST_KEYS)),
         taints=tuple(raw.spec.taints or ()),
         unschedulable=raw.spec.unschedulable,
-        ready=all(each.status == "True" for each in raw.status.conditions or () if each.type == "Ready"),
+        ready=all(condition.status == "True" for condition in raw.status.conditions or () if condition.type == "Ready"),
         provider_id=raw.spec.provider_id,
         created_at=_seconds(raw.metadata.creation_timestamp),
     )
 
 
 def _kept(annotations: dict[str, str]) -> Mapping[str, str]:
-    return _shared_annotations(tuple(each for each in annotations.items() if each[0].startswith(_KEPT_ANNOTATIONS)))
+    return _shared_annotations(tuple(item for item in annotations.items() if item[0].startswith(_KEPT_ANNOTATIONS)))
 
 
 def _shorten(owner: wire.OwnerReference) -> None:
@@ -243,23 +243,23 @@ def _seconds(moment: datetime | None) -> float:
 
 def _start(status: wire.PodStatus) -> float:
     starts = [
-        _seconds(each.state.running.started_at)
-        for each in status.container_statuses or ()
-        if each.state and each.state.running
+        _seconds(container.state.running.started_at)
+        for container in status.container_statuses or ()
+        if container.state and container.state.running
     ]
     return max(starts, default=0.0) or _seconds(status.start_time)
 
 
 def _claims(namespace: str, pod_name: str, volumes: list[wire.Volume]) -> tuple[str, ...]:
-    named = [each.persistent_volume_claim.claim_name for each in volumes if each.persistent_volume_claim]
-    generated = [f"{pod_name}-{each.name}" for each in volumes if each.ephemeral]
+    named = [volume.persistent_volume_claim.claim_name for volume in volumes if volume.persistent_volume_claim]
+    generated = [f"{pod_name}-{volume.name}" for volume in volumes if volume.ephemeral]
     at_most(limits.MOST_CLAIMS, len(named) + len(generated), "volume claims")
     return tuple(f"{namespace}/{name[:LONGEST_NAME]}" for name in named + generated)
 
 
 def _host_ports(spec: wire.PodSpec) -> list[wire.Port]:
     """With the API server's defaults, which a pod read from a file lacks."""
-    sidecars = [each for each in spec.init_containers or () if each.restart_policy == "Always"]
+    sidecars = [container for container in spec.init_containers or () if container.restart_policy == "Always"]
     return [
         wire.Port(host_port=number, protocol=port.protocol or "TCP", host_ip=port.host_ip or ANY_ADDRESS)
         for container in (*sidecars, *(spec.containers or ()))
@@ -291,8 +291,8 @@ def _shared_constraints(encoded: bytes) -> Constraints:
     constraints = msgspec.json.decode(encoded, type=Constraints)
     limits.check_rules(constraints)
     affinity = constraints.affinity or wire.Affinity()
-    by_kind = (each for each in (affinity.pod_affinity, affinity.pod_anti_affinity) if each)
-    terms = sum(len(each.required or ()) + len(each.preferred or ()) for each in by_kind)
+    by_kind = (rules for rules in (affinity.pod_affinity, affinity.pod_anti_affinity) if rules)
+    terms = sum(len(rules.required or ()) + len(rules.preferred or ()) for rules in by_kind)
     at_most(limits.MOST_POD_TERMS, terms + len(constraints.spread or ()), "pod affinity terms and spread constraints")
     return constraints
 

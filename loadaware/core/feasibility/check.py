@@ -1,11 +1,9 @@
 """The one answer to "does it fit?": kube-scheduler's default filters, over arrays."""
 
-from collections.abc import Mapping
 from typing import Final
 
 import numpy as np
 
-from loadaware.base.arrays import FloatArray
 from loadaware.core.cluster.records import Pod
 from loadaware.core.cluster.rows import BLANK_ROW
 from loadaware.core.cluster.state import Cluster
@@ -47,7 +45,7 @@ class Feasibility:
         fit.reject_rows("the node is not ready, or has a taint", node_rules.tainted(topology, constraints))
         fit.reject_rows("the pod's selector or node affinity is not met", ~node_rules.selected(topology, constraints))
         pod_rules.check_host_ports(pod, fit)
-        check_requests(pod, fit)
+        _check_requests(pod, fit)
         self._volume_rules.check(pod, fit)
         pod_rules.check_spread(pod, fit, skew=skew)
         pod_rules.check_affinity(pod, fit)
@@ -60,11 +58,10 @@ class Feasibility:
         return fit
 
 
-def check_requests(pod: Pod, fit: Fit, coming: Mapping[str, FloatArray] | None = None) -> None:
-    """`coming` is what other pods are about to request, by resource."""
-    nodes, coming = fit.nodes, coming or {}
-    fit.reject("the node has too many pods", nodes.pod_count() + coming.get(PODS, 0) >= nodes.allocatable(PODS))
+def _check_requests(pod: Pod, fit: Fit) -> None:
+    nodes = fit.nodes
+    fit.reject("the node has too many pods", nodes.pod_count() >= nodes.allocatable(PODS))
     for resource, amount in pod.demand.requests.items():
-        if amount and resource != BIND_MARKER and np.count_nonzero(fit.feasible):
+        if amount and np.count_nonzero(fit.feasible) and resource != BIND_MARKER:
             unrequested = nodes.allocatable(resource) - nodes.requested(resource)
-            fit.reject(f"too little {resource} is unrequested", unrequested < amount + coming.get(resource, 0))
+            fit.reject(f"too little {resource} is unrequested", unrequested < amount)

@@ -38,16 +38,16 @@ def selected(topology: Topology, constraints: Constraints) -> BoolArray:
 def selected_within_limit(topology: Topology, several: Iterable[Constraints]) -> Iterator[BoolArray | None]:
     """`selected` for other tenants' pods, with no more work in all than one pod may ask. None for one past that."""
     left = MOST_RULES
-    for each in several:
-        affinity = each.affinity.node_affinity if each.affinity else None
+    for constraints in several:
+        affinity = constraints.affinity.node_affinity if constraints.affinity else None
         terms = (affinity.required.node_selector_terms if affinity and affinity.required else None) or ()
-        rules = len(each.node_selector or ())
+        rules = len(constraints.node_selector or ())
         rules += sum(len(term.match_expressions or ()) + len(term.match_fields or ()) for term in terms)
         if rules > left:
             yield None
         else:
             left -= rules
-            yield selected(topology, each)
+            yield selected(topology, constraints)
 
 
 def matching(topology: Topology, selector: wire.NodeSelector | None) -> BoolArray:
@@ -65,10 +65,10 @@ def _meeting(
 ) -> BoolArray:
     names = topology.by("name", lambda node: node.name)
     found = names.of_row > 0
-    for each in of_labels:
-        found &= _rows_meeting(topology.label(each.key), each)
-    for each in of_name:
-        found &= _rows_meeting(names, each)
+    for requirement in of_labels:
+        found &= _rows_meeting(topology.label(requirement.key), requirement)
+    for requirement in of_name:
+        found &= _rows_meeting(names, requirement)
     return found
 
 
@@ -82,8 +82,8 @@ def _rows_meeting(domains: Domains, requirement: wire.Requirement) -> BoolArray:
 
 
 def _hard_taints(node: Node) -> tuple[wire.Taint, ...] | None:
-    taints = tuple(each for each in node.taints if each.effect != "PreferNoSchedule")
+    taints = tuple(taint for taint in node.taints if taint.effect != "PreferNoSchedule")
     # The scheduler goes by taints alone, and the node controller is about to add this one.
-    if not node.ready and not any(each.key in (_NOT_READY.key, _UNREACHABLE) for each in taints):
+    if not node.ready and not any(taint.key in (_NOT_READY.key, _UNREACHABLE) for taint in taints):
         taints += (_NOT_READY,)
     return taints or None

@@ -58,32 +58,32 @@ class PodRules:
                 fit.reject("a host port is taken", np.isin(fit.nodes.rows, taken))
 
     def check_spread(self, pod: Pod, fit: Fit, *, skew: bool) -> None:
-        for each in self.skews(pod):
-            fit.reject_rows("the node lacks a label that the pod spreads over", each.domains.of_row == 0)
+        for spread in self.skews(pod):
+            fit.reject_rows("the node lacks a label that the pod spreads over", spread.domains.of_row == 0)
             if skew:
-                crowded = each.pods + each.counts_itself > each.most(each.pods)
-                fit.reject_rows("topology spread would exceed maxSkew", crowded.take(each.domains.of_row))
+                crowded = spread.pods + spread.counts_itself > spread.most(spread.pods)
+                fit.reject_rows("topology spread would exceed maxSkew", crowded.take(spread.domains.of_row))
 
     def skews(self, pod: Pod) -> list[Skew]:
         constraints, topology = pod.constraints, self._topology
-        hard = [each for each in constraints.spread or () if each.when_unsatisfiable == "DoNotSchedule"]
+        hard = [spread for spread in constraints.spread or () if spread.when_unsatisfiable == "DoNotSchedule"]
         if not hard:
             return []
-        labelled = np.all([topology.label(each.topology_key).of_row > 0 for each in hard], axis=0)
+        labelled = np.all([topology.label(spread.topology_key).of_row > 0 for spread in hard], axis=0)
         selected, tainted = node_rules.selected(topology, constraints), node_rules.tainted(topology, constraints)
         skews = []
-        for each in hard:
-            included = labelled & (selected | (each.node_affinity_policy == "Ignore"))
-            included &= ~tainted | (each.node_taints_policy != "Honor")
-            selector = narrowed(each.label_selector, pod.labels, each.match_label_keys)
+        for spread in hard:
+            included = labelled & (selected | (spread.node_affinity_policy == "Ignore"))
+            included &= ~tainted | (spread.node_taints_policy != "Honor")
+            selector = narrowed(spread.label_selector, pod.labels, spread.match_label_keys)
             # Here alone an empty selector counts no pods.
             counting = selector if selector and (selector.match_labels or selector.match_expressions) else None
             rows = self._index.labels.rows([pod.namespace], partial(selects, counting))
-            domains = topology.label(each.topology_key)
+            domains = topology.label(spread.topology_key)
             counted = domains.count(np.flatnonzero(included)) > 0
-            enough = bool(np.count_nonzero(counted) >= max(each.min_domains or 1, 1))
+            enough = bool(np.count_nonzero(counted) >= max(spread.min_domains or 1, 1))
             pods = domains.count(rows[included.take(rows)])
-            skews.append(Skew(domains, pods, counted, enough, each.max_skew, selects(selector, pod.labels)))
+            skews.append(Skew(domains, pods, counted, enough, spread.max_skew, selects(selector, pod.labels)))
         return skews
 
     def check_affinity(self, pod: Pod, fit: Fit) -> None:
@@ -92,14 +92,14 @@ class PodRules:
             return
         # Only a pod that matches all the terms counts for any of them.
         rows = self._judged_rows(pod, terms, fit)
-        by_term = [self._topology.label(each.topology_key) for each in terms]
+        by_term = [self._topology.label(term.topology_key) for term in terms]
         # The first of some pods that want to be together has nobody to join.
         anywhere = rows is None or (
-            not any(each.count(rows).any() for each in by_term)
-            and all(self.matches(_as_scheduled(each), pod.namespace, pod) for each in terms)
+            not any(domains.count(rows).any() for domains in by_term)
+            and all(self.matches(_as_scheduled(term), pod.namespace, pod) for term in terms)
         )
-        for each in by_term:
-            near = each.of_row > 0 if rows is None or anywhere else each.containing(rows)
+        for domains in by_term:
+            near = domains.of_row > 0 if rows is None or anywhere else domains.containing(rows)
             fit.reject_rows("the pod's affinity is not met", ~near)
 
     def check_anti_affinity(self, pod: Pod, fit: Fit) -> None:
@@ -153,15 +153,15 @@ class PodRules:
     def rows_matching(self, pod: Pod, terms: Sequence[wire.PodTerm]) -> IntArray | None:
         """Of the pods that match all of `pod`'s terms, terminating ones too. None if that cannot be told."""
 
-        first, *others = (each.label_selector for each in terms)
+        first, *others = (term.label_selector for term in terms)
 
         def wanted(labels: Mapping[str, str]) -> bool:
-            return selects(first, labels) and all(selects(each, labels) for each in others)
+            return selects(first, labels) and all(selects(selector, labels) for selector in others)
 
         live, terminating = self._index.labels, self._index.labels_of_terminating
         reached = []
         for namespace in {pod.namespace, *live.buckets, *terminating.buckets}:
-            answers = [self._reaches(each, pod.namespace, str(namespace)) for each in terms]
+            answers = [self._reaches(term, pod.namespace, str(namespace)) for term in terms]
             if None in answers:
                 return None
             if all(answers):

@@ -87,9 +87,9 @@ class Related:
 
     async def until_listed(self, timeout: float) -> None:
         """Wait until each kind that has been asked about is listed, or its watch has failed."""
-        wanted = [each for each in self.all if each.wanted.is_set()]
-        changes = (each.changes for each in wanted)
-        await until(lambda: all(each.synced or each.problem for each in wanted), *changes, timeout=timeout)
+        wanted = [mirror for mirror in self.all if mirror.wanted.is_set()]
+        changes = (mirror.changes for mirror in wanted)
+        await until(lambda: all(mirror.synced or mirror.problem for mirror in wanted), *changes, timeout=timeout)
 
     def namespace_labels(self, name: str) -> dict[str, str] | None:
         """None while namespaces cannot be read."""

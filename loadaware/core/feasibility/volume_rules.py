@@ -39,7 +39,7 @@ class VolumeRules:
         if not pod.claims:
             return
         # All three are asked, so that their watches begin together.
-        claims, volumes, limits = (each.usable() for each in (related.claims, related.volumes, related.csi_nodes))
+        claims, volumes, limits = (mirror.usable() for mirror in (related.claims, related.volumes, related.csi_nodes))
         if not (claims and volumes):
             fit.cannot_judge("volumes (claims and volumes are not listed)")
             return
@@ -91,7 +91,7 @@ class VolumeRules:
             close = fit.feasible & (fit.nodes.take(cluster.index.claim_count) + count > limits)
             for position in np.flatnonzero(close).tolist():
                 there = self._attached(cluster.pods_on.get(rows.item(position), {}).values())
-                new, old = ([each for each, _ in volumes].count(driver) for volumes in (wanted - there, there))
+                new, old = ([name for name, _ in volumes].count(driver) for volumes in (wanted - there, there))
                 full[position] |= new > 0 and old + new > limits[position]
         fit.reject("the node can attach no more volumes", full)
 
@@ -102,7 +102,9 @@ class VolumeRules:
     def _attached(self, pods: Iterable[Pod]) -> set[tuple[str, str]]:
         """The driver and handle of each CSI volume."""
         volumes = (self._volume(claim) for pod in pods for claim in pod.claims)
-        return {(each.spec.csi.driver, each.spec.csi.volume_handle) for each in volumes if each and each.spec.csi}
+        return {
+            (volume.spec.csi.driver, volume.spec.csi.volume_handle) for volume in volumes if volume and volume.spec.csi
+        }
 
     def _limits_of(self, driver: str) -> FloatArray:
         """By row; infinite where the node states none."""
@@ -111,9 +113,9 @@ class VolumeRules:
         if self._limits_version != version:
             self._limits, self._limits_version = {}, version
             for row, csi_node in enumerate(map(csi_nodes.items.get, names)):
-                for each in (csi_node.spec.drivers if csi_node else None) or ():
-                    if each.allocatable and each.allocatable.count is not None:
-                        if each.name not in self._limits:
-                            self._limits[each.name] = np.full(len(names), np.inf)
-                        self._limits[each.name][row] = each.allocatable.count
+                for listed in (csi_node.spec.drivers if csi_node else None) or ():
+                    if listed.allocatable and listed.allocatable.count is not None:
+                        if listed.name not in self._limits:
+                            self._limits[listed.name] = np.full(len(names), np.inf)
+                        self._limits[listed.name][row] = listed.allocatable.count
         return self._limits.get(driver, np.full(len(names), np.inf))

@@ -2,17 +2,19 @@
 
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
+from statistics import mode
 from typing import Final, get_args
 
 import msgspec
 import numpy as np
 
-from loadaware.base.arrays import FloatArray, share
+from loadaware.base.arrays import BoolArray, FloatArray, share
 from loadaware.core.cluster.holds import Estimate
+from loadaware.core.cluster.hot import above
 from loadaware.core.cluster.load import RESOURCES
 from loadaware.core.cluster.records import Pod
 from loadaware.core.cluster.view import Nodes
-from loadaware.core.observing.report import Judgement, Misplacement, NodeLoad, Observations, WorkloadCount
+from loadaware.core.observing.report import NOT_JUDGED, Judgement, Misplacement, NodeLoad, Observations, WorkloadCount
 from loadaware.core.observing.settings import ObserveSettings
 from loadaware.core.scoring.placer import Placer
 
@@ -20,8 +22,6 @@ MOST_FOLLOWED: Final = 20_000
 _MOST_EXAMPLES: Final = 50
 _MOST_WORKLOADS: Final = 1000
 _WORKLOADS_SHOWN: Final = 10
-# A node exactly at a threshold is not hot, whatever rounding did to it.
-_HOT: Final = 1 + 1e-6
 
 
 class _Binding(msgspec.Struct, gc=False):
@@ -42,7 +42,7 @@ class Audit:
         self._placer, self._cluster, self._settings = placer, placer.cluster, settings
         self._since = self._cluster.clock()
         self.outcomes: dict[Judgement, int] = dict.fromkeys(get_args(Judgement), 0)
-        self.same_pick = self.avoidable = 0
+        self.same_pick = self._same_pick_not_judged = self.avoidable = 0
         self.followed: dict[str, _Binding] = {}
         self._examples: deque[Misplacement] = deque(maxlen=_MOST_EXAMPLES)
         self._workloads = Counter[str]()
@@ -67,7 +67,7 @@ class Audit:
             )
             binding.safe_nodes = self._safe_among(nodes.subset(pick.fit.feasible & (nodes.rows != node.rows)), binding)
             self.same_pick += pick.node == pod.node_name
-            if self._heat(_measured(node))[0] > _HOT:
+            if self._hot(node, _measured(node))[0]:
                 self._settle(binding, "wasHot")
             else:
                 self.followed[pod.uid] = binding
@@ -75,7 +75,7 @@ class Audit:
     def review(self) -> Iterator[None]:
         """After each poll. It yields wherever other work may have a turn."""
         cluster, nodes = self._cluster, Nodes.all(self._cluster)
-        hot = set(nodes.subset(self._heat(_measured(nodes)) > _HOT).names())
+        hot = set(nodes.subset(self._hot(nodes, _measured(nodes))).names())
         fresh, oldest = set(nodes.subset(nodes.fresh()).names()), nodes.now - self._settings().follow_for
         for binding, safe_node in list(self._diverted.values()):
             if binding.at < oldest or binding.uid not in cluster.pods or safe_node not in cluster.nodes:
@@ -87,6 +87,7 @@ class Audit:
             if binding.at < oldest or binding.uid not in cluster.pods:
                 del self.followed[binding.uid]
                 self.outcomes["stayedCool" if binding.node in fresh else "noMetrics"] += 1
+                self._same_pick_not_judged += binding.node == binding.pick and binding.node not in fresh
             elif binding.node in hot and binding.at <= nodes.now:
                 del self.followed[binding.uid]
                 self._settle(binding, "becameHot")
@@ -95,20 +96,24 @@ class Audit:
     def report(self) -> Observations:
         settings, outcomes = self._settings(), self.outcomes
         misplaced = outcomes["wasHot"] + outcomes["becameHot"]
+        bound, not_judged = sum(outcomes.values()) + len(self.followed), sum(outcomes[why] for why in NOT_JUDGED)
+        nodes = Nodes.all(self._cluster) or self._view([""])
+        hot_cpu, hot_mem = (float(mode(by_node.tolist())) for by_node in self._thresholds(nodes))
         return Observations(
             enabled=settings.enabled,
             since=self._since,
-            hot_cpu=settings.hot_cpu / 100,
-            hot_mem=settings.hot_memory / 100,
+            hot_cpu=hot_cpu,
+            hot_mem=hot_mem,
             follow_seconds=settings.follow_for,
-            bound=sum(outcomes.values()) + len(self.followed),
+            bound=bound,
             following=len(self.followed),
             outcomes=dict(outcomes),
-            judged=misplaced + outcomes["noSafeNode"] + outcomes["stayedCool"] + len(self.followed),
+            judged=bound - not_judged,
+            not_judged=not_judged,
             misplaced=misplaced,
             avoidable=self.avoidable,
-            same_pick=self.same_pick,
-            workloads=[WorkloadCount(*each) for each in self._workloads.most_common(_WORKLOADS_SHOWN)],
+            same_pick=self.same_pick - self._same_pick_not_judged,
+            workloads=[WorkloadCount(*count) for count in self._workloads.most_common(_WORKLOADS_SHOWN)],
             examples=list(self._examples),
         )
 
@@ -137,31 +142,31 @@ class Audit:
 
     def _safe_among(self, nodes: Nodes, binding: _Binding) -> tuple[str, ...]:
         """Our pick if it is safe for the pod, and the coolest other node that is. Unknown is never safe."""
-        heat = np.where(nodes.fresh(), self._heat(self._projected(nodes, binding.estimate)), np.inf)
+        projected = np.where(nodes.fresh(), self._projected(nodes, binding.estimate), np.inf)
+        heat, hot = (projected / self._thresholds(nodes)).max(axis=0), self._hot(nodes, projected)
         is_pick = nodes.rows == self._cluster.rows.index.get(binding.pick or "")
         others = np.flatnonzero(~is_pick)
         best = np.concatenate([np.flatnonzero(is_pick), others[[heat[others].argmin()]] if len(others) else others])
-        return tuple(nodes.subset(best[heat[best] <= _HOT]).names())
+        return tuple(nodes.subset(best[~hot[best]]).names())
 
     def _projected(self, nodes: Nodes, estimate: Estimate) -> FloatArray:
         """By resource and node. A node that has dipped for a moment is no cooler than its five-minute mean."""
-        added = nodes.take(self._diverted_load) + estimate[:2]
-        return np.array(
-            [
-                share(
-                    np.maximum(nodes.used(each), nodes.used(each, 300)) + amounts,
-                    nodes.allocatable(each),
-                    otherwise=np.inf,
-                )
-                for each, amounts in zip(RESOURCES, added.T, strict=True)
-            ]
-        )
+        added = (nodes.take(self._diverted_load) + estimate[:2]).T
+        used = np.array([np.maximum(nodes.used(resource), nodes.used(resource, 300)) for resource in RESOURCES])
+        return share(used + added, np.array([nodes.allocatable(resource) for resource in RESOURCES]), otherwise=np.inf)
 
-    def _heat(self, shares: FloatArray) -> FloatArray:
-        """By node: the higher of CPU and memory, as a multiple of its threshold."""
+    def _hot(self, nodes: Nodes, shares: FloatArray) -> BoolArray:
+        hot: BoolArray = np.logical_or(*above(shares, self._thresholds(nodes)))
+        return hot
+
+    def _thresholds(self, nodes: Nodes) -> FloatArray:
+        """By resource and node: each node's own, unless the settings give one for all."""
         settings = self._settings()
-        heat: FloatArray = np.fmax(shares[0] / settings.hot_cpu, shares[1] / settings.hot_memory) * 100
-        return heat
+        thresholds = np.array([nodes.threshold(resource) for resource in RESOURCES])
+        for index, percent in enumerate((settings.hot_cpu, settings.hot_memory)):
+            if percent is not None:
+                thresholds[index] = percent / 100
+        return thresholds
 
     def _view(self, names: list[str]) -> Nodes:
         return Nodes(self._cluster, self._cluster.rows.find(names), self._cluster.clock())
@@ -169,8 +174,7 @@ class Audit:
 
 def _measured(nodes: Nodes) -> FloatArray:
     """By resource and node, as shares of allocatable. NaN unless fresh."""
-    shares = [share(nodes.reported(each) * nodes.capacity(each), nodes.allocatable(each)) for each in RESOURCES]
-    return np.where(nodes.fresh(), shares, np.nan)
+    return np.array([nodes.utilization(resource) for resource in RESOURCES])
 
 
 def _load_of(name: str, shares: FloatArray) -> NodeLoad:

@@ -1,10 +1,11 @@
 """The reply of `GET /api/v1/observed`."""
 
-from typing import Literal
+from typing import Final, Literal
 
 import msgspec
 
 Judgement = Literal["wasHot", "becameHot", "noSafeNode", "stayedCool", "noMetrics", "unjudged", "skipped"]
+NOT_JUDGED: Final[tuple[Judgement, ...]] = ("noMetrics", "unjudged", "skipped")
 
 
 class NodeLoad(msgspec.Struct, gc=False):
@@ -37,6 +38,7 @@ class WorkloadCount(msgspec.Struct):
 class Observations(msgspec.Struct, rename="camel"):
     enabled: bool
     since: float
+    # The thresholds that most nodes have.
     hot_cpu: float
     hot_mem: float
     follow_seconds: float
@@ -44,12 +46,14 @@ class Observations(msgspec.Struct, rename="camel"):
     bound: int
     following: int
     outcomes: dict[Judgement, int]
-    # Pods whose node's load was known, and of those: on a hot node while a safe one was free; misplaced where our own
-    # pick was safe; and bound to the very node that we picked.
+    # bound = judged + not_judged. The pods that are still being followed are among the judged.
     judged: int
+    not_judged: int
+    # Of the judged: those on a hot node while a safe one was free, and those on the very node that we picked.
     misplaced: int
-    avoidable: int
     same_pick: int
+    # Of the misplaced: those for which our own pick was safe.
+    avoidable: int
     # Most misplaced first, and newest first.
     workloads: list[WorkloadCount]
     examples: list[Misplacement]

@@ -1,46 +1,79 @@
-"""Leaves room that has just opened to the pods that are about to take it, unseen by the scheduler that asks us.
+"""Keeps a second scheduler off the room that the default scheduler may be giving away at this very moment.
 
-Two schedulers do not see each other's choices until they are bound. When a node joins, both would fill it at once, and
-the kubelet would fail the pods that do not fit.
+Two schedulers do not see each other's choices until those are bound. If both take a node's last free core, the kubelet
+fails one of the two pods. The default scheduler cannot be told to wait, so ours goes elsewhere, or waits.
 """
 
-from collections import defaultdict
-from collections.abc import Iterable
+from collections import deque
+from collections.abc import Iterable, Mapping
 from itertools import islice
-from typing import Final, NamedTuple
+from typing import Final, Literal
 
 import numpy as np
+from msgspec.structs import replace
 
-from loadaware.base.arrays import BoolArray, FloatArray, IntArray
+from loadaware.base.arrays import BoolArray, FloatArray
 from loadaware.base.settings import Settings
+from loadaware.core.cluster.hot import above
 from loadaware.core.cluster.load import RESOURCES
-from loadaware.core.cluster.records import DEFAULT_SCHEDULER, Node, Pod
+from loadaware.core.cluster.records import DEFAULT_SCHEDULER, Constraints, Node, Pod
 from loadaware.core.cluster.rows import BLANK_ROW
 from loadaware.core.cluster.topology import Topology
 from loadaware.core.cluster.view import Nodes
 from loadaware.core.feasibility import node_rules
-from loadaware.core.feasibility.check import PODS, check_requests
-from loadaware.core.feasibility.fit import Fit
+from loadaware.core.feasibility.check import PODS
 from loadaware.core.scoring.daemon_sets import ExpectedDaemonSets
 from loadaware.core.scoring.plugin import Context, Plugin, Rejection
 from loadaware.core.scoring.profile import Verdict
 
-# Seconds for which room counts as just opened. kube-scheduler retries a waiting pod within 10.
-OPEN_FOR: Final = 15
-# However often room opens, a pod that has yielded for this long is let through for as long again.
+# All times are in seconds. kube-scheduler gets to a pod within 10 of a change that may help it.
+RETRY_WITHIN: Final = 15
+# Controllers create replicas in quick batches, so more pods like one that was just bound are expected for this long.
+BURST_GAP: Final = 1.0
+# A steady stream of pods never leaves such a gap. After this long a pod waits only for pods that exist.
+BURST_PATIENCE: Final = 5
+# No pod starves: one that has waited this long yields to nobody for as long again.
 LONGEST_YIELD: Final = 60
-# Of the waiting pods, this many are read, of this many kinds.
-_MOST_WAITING: Final = 1000
-_MOST_KINDS: Final = 64
+# The reserved room is worked out over all nodes, so it is reused for this long unless more pods or room appear.
+_REUSE_FOR: Final = 0.1
+_MOST_KINDS: Final = 32
+# The default scheduler favours some nodes, so a node is taken to get up to twice its share of the pods.
+_UNEVENNESS: Final = 2
 REASON: Final = "the room is left to pods that the default scheduler is about to place"
 
+_State = Literal["queued", "refused", "bound"]
+# The state, and the identities of the requests and of the constraints, which replicas' records share.
+_Kind = tuple[_State, int, int | str]
 
-class _Kinds(NamedTuple):
-    examples: list[Pod]
-    counts: IntArray
-    priorities: IntArray
-    # By kind and row, going by the node's own object.
-    admitted: BoolArray
+
+class _Rivals:
+    """The default scheduler's pods that have no node or have only just got one, grouped by kind."""
+
+    def __init__(self) -> None:
+        self.by_kind: dict[_Kind, dict[str, Pod]] = {}
+        self._kind_of: dict[str, _Kind] = {}
+        self._bound: deque[tuple[float, str]] = deque()
+
+    def update(self, pod: Pod, state: _State | None, now: float) -> None:
+        self.expire(now)
+        self._remove(pod.uid)
+        if state:
+            # The pods of a DaemonSet differ only in the node that they name.
+            kind = (state, id(pod.demand), pod.sibling_key if pod.of_daemon_set else id(pod.constraints))
+            self._kind_of[pod.uid] = kind
+            self.by_kind.setdefault(kind, {})[pod.uid] = pod
+        if state == "bound":
+            self._bound.append((now, pod.uid))
+
+    def expire(self, now: float) -> None:
+        while self._bound and self._bound[0][0] < now - BURST_GAP:
+            self._remove(self._bound.popleft()[1])
+
+    def _remove(self, uid: str) -> None:
+        if kind := self._kind_of.pop(uid, None):
+            del self.by_kind[kind][uid]
+            if not self.by_kind[kind]:
+                del self.by_kind[kind]
 
 
 class Yield(Plugin[Settings]):
@@ -49,118 +82,149 @@ class Yield(Plugin[Settings]):
     def __init__(self, context: Context, topology: Topology, daemon_sets: ExpectedDaemonSets) -> None:
         super().__init__(Settings(), context)
         self._cluster, self._topology, self._daemon_sets = context.cluster, topology, daemon_sets
-        # By row: when room last opened, when the node itself changed, and when the default scheduler bound a pod.
-        self._opened_at, self._changed_at, self._taken_at = (self._cluster.rows.column(fill=-np.inf) for _ in range(3))
-        self._last_taken_at = -np.inf
-        # The pods that the default scheduler has found no node for, by UID, and then grouped.
-        self._waiting: dict[str, Pod] = {}
-        self._kinds: tuple[tuple[int, int], _Kinds] | None = None
+        self._rivals = _Rivals()
+        # When a pod of the default scheduler last came or changed. If that scheduler is down, its queue takes no room.
+        self._active_at = -np.inf
+        # By row: when the node last joined, changed or lost a pod.
+        self._opened_at = self._cluster.rows.column(fill=-np.inf)
+        # By the states that were counted: when the room was worked out, and the room by resource and row.
+        self._reserved: dict[tuple[_State, ...], tuple[float, dict[str, FloatArray]]] = {}
         self._yielding_since: dict[str, float] = {}
+        self._last_yielded = ("", -np.inf)
 
     def note_node(self, node: Node) -> None:
-        row = self._cluster.rows.index[node.name]
-        self._opened_at.values[row] = self._changed_at.values[row] = self._cluster.clock()
+        self._open(self._cluster.rows.index[node.name])
+
+    def removed(self, pod: Pod, row: int) -> None:
+        if pod.node_name and pod.uid not in self._cluster.pods:
+            self._open(row)
+
+    def _open(self, row: int) -> None:
+        self._opened_at.values[row] = self._cluster.clock()
+        self._reserved.clear()
 
     def note_unbound(self, pod: Pod, waits: bool) -> None:
         if not waits:
             self._yielding_since.pop(pod.uid, None)
-        if pod.scheduler_name != DEFAULT_SCHEDULER:
-            return
-        if waits and pod.refusal and not (pod.gated or pod.terminating or pod.of_daemon_set):
-            self._waiting[pod.uid], self._kinds = pod, None
-        elif self._waiting.pop(pod.uid, None):
-            self._kinds = None
-        if row := self._cluster.rows.index.get(pod.node_name):
-            self._last_taken_at = self._taken_at.values[row] = self._cluster.clock()
+        if pod.scheduler_name == DEFAULT_SCHEDULER:
+            self._active_at = self._cluster.clock()
+            self._rivals.update(pod, _state(pod, waits), self._active_at)
+            if waits:
+                self._reserved.clear()
 
     def note_refusal(self, pod: Pod, nodes: Nodes, verdict: Verdict) -> None:
-        yielded = pod.uid in self._cluster.pods and any(each.plugin == self.name for each in verdict.rejected)
-        if yielded and nodes.now - self._yielding_since.get(pod.uid, -np.inf) > 2 * LONGEST_YIELD:
-            self._yielding_since[pod.uid] = nodes.now
+        if yielded(verdict):
+            self._last_yielded = (pod.uid, nodes.now)
+            since = self._yielding_since.get(pod.uid, -np.inf)
+            if pod.uid in self._cluster.pods and nodes.now - since > 2 * LONGEST_YIELD:
+                self._yielding_since[pod.uid] = nodes.now
 
-    def removed(self, pod: Pod, row: int) -> None:
-        if pod.node_name and pod.uid not in self._cluster.pods:
-            self._opened_at.values[row] = self._cluster.clock()
+    def preempt(self, pod: Pod, victims: Mapping[str, list[Pod | None]], now: float) -> Iterable[str]:
+        """Right after our refusal the scheduler offers to make room on the full nodes. The pod need only wait."""
+        (uid, refused_at), self._last_yielded = self._last_yielded, ("", -np.inf)
+        return list(victims) if uid == pod.uid and now - refused_at < BURST_GAP else ()
 
     def filter(self, pod: Pod, nodes: Nodes) -> Iterable[Rejection]:
-        yielded_for = nodes.now - self._yielding_since.get(pod.uid, nodes.now)
-        if pod.of_daemon_set or LONGEST_YIELD < yielded_for <= 2 * LONGEST_YIELD:
+        self._rivals.expire(nodes.now)
+        has_rivals = bool(self._rivals.by_kind) and pod.scheduler_name != DEFAULT_SCHEDULER
+        if not (has_rivals or self._daemon_sets.expected()) or pod.of_daemon_set or pod.node_name:
             return ()
-        if pod.scheduler_name == DEFAULT_SCHEDULER and not self._daemon_sets.expected():
+        waited = (nodes.now - self._yielding_since.get(pod.uid, nodes.now)) % (2 * LONGEST_YIELD)
+        if waited > LONGEST_YIELD:
             return ()
-        contested = self._contested(pod, nodes)
-        return [Rejection(contested, REASON)] if np.count_nonzero(contested) else ()
+        states: tuple[_State, ...] = ()
+        if has_rivals:
+            states = ("queued", "refused") if waited > BURST_PATIENCE else ("queued", "refused", "bound")
+        contested = self._lacks_room(pod, nodes, self._reserved_room(states, nodes.now))
+        if has_rivals:
+            # The scheduler offers a node that we think is closed, so it has seen the node open before we have.
+            contested |= self._closed(pod.constraints).take(nodes.rows) | (nodes.rows == BLANK_ROW)
+        if not np.count_nonzero(contested):
+            return ()
+        # A short wait for a cool node is better than a hot one at once.
+        hot = np.logical_or(*(above(nodes.projected(resource), nodes.threshold(resource)) for resource in RESOURCES))
+        return [Rejection(contested | hot if (contested | hot).all() and not hot.all() else contested, REASON)]
 
-    def _contested(self, pod: Pod, nodes: Nodes) -> BoolArray:
-        contested, since = np.zeros(len(nodes), bool), nodes.now - OPEN_FOR
-        waiting = bool(self._waiting) and pod.scheduler_name != DEFAULT_SCHEDULER
-        if waiting:
-            # The scheduler offers what we think has no room, so it has seen room open before we have.
-            contested |= self._closed(pod).take(nodes.rows) | (nodes.rows == BLANK_ROW)
-            if pod.priority <= self._waiting_kinds().priorities.max():
-                contested |= _lacks_room(pod, nodes, {})
-        if pod.scheduler_name != DEFAULT_SCHEDULER and self._last_taken_at > since:
-            # Or we have seen the other scheduler's pods bound before it has.
-            contested |= (nodes.take(self._taken_at) > since) & _lacks_room(pod, nodes, {})
+    def _lacks_room(self, pod: Pod, nodes: Nodes, reserved: Mapping[str, FloatArray]) -> BoolArray:
+        """Also where nothing is reserved, since we may have seen the other scheduler's binding before ours has."""
+        # A pod that left the room that it preempted for to its victims' replacements would preempt again and again.
+        yields = nodes.rows != self._cluster.rows.index.get(pod.nominated_node, BLANK_ROW)
+        lacking = np.zeros(len(nodes), bool)
+        for resource, amount in _requests(pod).items():
+            left = _unrequested(nodes, resource)
+            if resource in reserved:
+                left -= reserved[resource].take(nodes.rows, mode="clip") * yields
+            # The scheduler may have been told to ignore a resource that nodes do not list.
+            lacking |= (left < amount) & (nodes.allocatable(resource) > 0)
+        return lacking
 
-        daemon_sets = self._daemon_sets.expected()
-        if (waiting or daemon_sets) and np.count_nonzero(opened := nodes.take(self._opened_at) > since):
-            some = nodes.subset(opened)
-            contested[opened] |= _lacks_room(pod, some, self._coming(pod, some, waiting, daemon_sets))
-        return contested
+    def _reserved_room(self, states: tuple[_State, ...], now: float) -> dict[str, FloatArray]:
+        """By resource and row: what others may take before they see a pod of ours there."""
+        at, reserved = self._reserved.get(states, (-np.inf, {}))
+        if abs(now - at) > _REUSE_FOR:
+            nodes = Nodes(self._cluster, np.arange(len(self._cluster.rows.names)), now)
+            opened = nodes.take(self._opened_at) > now - RETRY_WITHIN
+            reserved = self._for_rivals(states, nodes, opened)
+            for name, pods in self._daemon_sets.expected().items():
+                if opened[row := self._cluster.rows.index.get(name, BLANK_ROW)]:
+                    for resource, amount in (request for pod in pods for request in _requests(pod).items()):
+                        reserved.setdefault(resource, np.zeros(len(nodes)))[row] += amount
+            self._reserved[states] = (now, reserved)
+        return reserved
 
-    def _coming(
-        self, pod: Pod, nodes: Nodes, waiting: bool, daemon_sets: dict[str, list[Pod]]
-    ) -> dict[str, FloatArray]:
-        """By resource that the pod needs: what other pods may be about to request on each node."""
-        coming = {resource: np.zeros(len(nodes)) for resource in (*pod.demand.requests, PODS)}
-        if waiting:
-            examples, counts, priorities, admitted = self._waiting_kinds()
-            fits = admitted.take(nodes.rows, axis=1)
-            # Room that a pod has freed may be the room that this one preempted it for.
-            fits &= (priorities >= pod.priority)[:, None] | (nodes.take(self._changed_at) > nodes.now - OPEN_FOR)
-            for resource in RESOURCES:
-                fits &= _requests(examples, resource)[:, None] <= nodes.allocatable(resource) - nodes.requested(
-                    resource
-                )
-            for resource, amounts in coming.items():
-                amounts += (counts * _requests(examples, resource)) @ fits
-        for position, name in enumerate(nodes.names() if daemon_sets else ()):
-            for resource, amounts in coming.items() if name in daemon_sets else ():
-                amounts[position] += _requests(daemon_sets[name], resource).sum()
-        return coming
+    def _for_rivals(self, states: tuple[_State, ...], nodes: Nodes, opened: BoolArray) -> dict[str, FloatArray]:
+        """Room on each node for the largest pod that fits there, and for the node's share of all the pods.
 
-    def _waiting_kinds(self) -> _Kinds:
-        cluster, topology = self._cluster, self._topology
-        version = (cluster.node_version, len(cluster.rows.names))
-        if self._kinds is None or self._kinds[0] != version:
-            alike: dict[tuple[int, int, int], list[Pod]] = defaultdict(list)
-            # The newest are the likeliest to get a node. Replicas share these parts of their records.
-            for pod in islice(reversed(self._waiting.values()), _MOST_WAITING):
-                alike[id(pod.demand), id(pod.constraints), pod.priority].append(pod)
-            kinds = list(islice(alike.values(), _MOST_KINDS))
-            examples = [each[0] for each in kinds]
-            selected = node_rules.selected_within_limit(topology, (each.constraints for each in examples))
-            admitted = [
-                ~self._closed(each) & (True if mask is None else mask)
-                for each, mask in zip(examples, selected, strict=True)
-            ]
-            counts, priorities = np.array([(len(each), each[0].priority) for each in kinds]).T
-            self._kinds = (version, _Kinds(examples, counts, priorities, np.array(admitted)))
-        return self._kinds[1]
+            slots    = how many pods of a kind fit on the node
+            share    = min(1, UNEVENNESS * slots / slots on all nodes)
+            reserved = min(max(request) + sum(share * count * request), sum(count * request))
 
-    def _closed(self, pod: Pod) -> BoolArray:
+        So one pod reserves only its own size, and a burst closes a node only when room is tight all round.
+        """
+        # A refused pod is tried again only for room that has just opened.
+        possible = {"queued": nodes.now - self._active_at < RETRY_WITHIN, "refused": opened.any(), "bound": True}
+        newest = islice(reversed(self._rivals.by_kind.items()), _MOST_KINDS)
+        kinds = [(kind[0], pods) for kind, pods in newest if kind[0] in states and possible[kind[0]]]
+        examples = [next(iter(pods.values())) for _, pods in kinds]
+        rules = [replace(pod.constraints, affinity=None) if pod.of_daemon_set else pod.constraints for pod in examples]
+        selections = node_rules.selected_within_limit(self._topology, rules)
+        # By resource: the three terms of the formula.
+        terms: dict[str, FloatArray] = {}
+        for (state, pods), example, selected in zip(kinds, examples, selections, strict=True):
+            requests = _requests(example)
+            admitted = ~self._closed(example.constraints) & (True if selected is None else selected)
+            slots = np.min([np.floor(_unrequested(nodes, name) / size) for name, size in requests.items()], axis=0)
+            fits = admitted[: len(nodes)] & (slots > 0) & (opened if state == "refused" else True)
+            slots *= fits
+            share = np.minimum(_UNEVENNESS * slots / max(slots.sum(), 1), 1)
+            for resource, amount in requests.items() if fits.any() else ():
+                largest, shared, everything = terms.setdefault(resource, np.zeros((3, len(nodes))))
+                np.maximum(largest, fits * amount, out=largest)
+                shared += share * (len(pods) * amount)
+                everything += fits * (len(pods) * amount)
+        return {name: np.minimum(largest + shared, everything) for name, (largest, shared, everything) in terms.items()}
+
+    def _closed(self, constraints: Constraints) -> BoolArray:
         """By row."""
-        return node_rules.cordoned(self._topology, pod.constraints) | node_rules.tainted(
-            self._topology, pod.constraints
-        )
+        return node_rules.cordoned(self._topology, constraints) | node_rules.tainted(self._topology, constraints)
 
 
-def _requests(pods: list[Pod], resource: str) -> FloatArray:
-    return np.array([each.demand.requests.get(resource, float(resource == PODS)) for each in pods])
+def yielded(verdict: Verdict) -> bool:
+    return any(rejection.plugin == Yield.__name__ for rejection in verdict.rejected)
 
 
-def _lacks_room(pod: Pod, nodes: Nodes, coming: dict[str, FloatArray]) -> BoolArray:
-    fit = Fit(nodes, np.ones(len(nodes), bool))
-    check_requests(pod, fit, coming)
-    return ~fit.feasible
+def _state(pod: Pod, waits: bool) -> _State | None:
+    if not waits:
+        return "bound" if pod.node_name else None
+    # `ExpectedDaemonSets` counts a DaemonSet's refused pod, on the one node that it can go to.
+    if pod.gated or pod.terminating or (pod.refusal and pod.of_daemon_set):
+        return None
+    return "refused" if pod.refusal else "queued"
+
+
+def _requests(pod: Pod) -> dict[str, float]:
+    return {resource: amount for resource, amount in pod.demand.requests.items() if amount} | {PODS: 1}
+
+
+def _unrequested(nodes: Nodes, resource: str) -> FloatArray:
+    return nodes.allocatable(resource) - (nodes.pod_count() if resource == PODS else nodes.requested(resource))

@@ -49,7 +49,9 @@ class Binder(Job):
         self._live, self._placer, self._sync = live, placer, sync
         self._kube, self._cluster = kube, placer.cluster
         calls = Counter("loadaware_binds", "Calls of the bind verb", ["outcome"], registry=registry)
-        self._calls = {each: calls.labels(each) for each in ("bound", "refused", "failed", "abandoned", "malformed")}
+        self._calls = {
+            outcome: calls.labels(outcome) for outcome in ("bound", "refused", "failed", "abandoned", "malformed")
+        }
         self._open = Gauge("loadaware_binds_in_progress", "Open bind calls, held ones included", registry=registry)
 
     def extender_routes(self) -> Iterable[web.RouteDef]:
@@ -81,7 +83,7 @@ class Binder(Job):
 
     async def _bind(self, asked: BindRequest) -> None:
         placer, node = self._placer, asked.node
-        if self._live.settings.extender.shadow or not any(binds(each.spec) for each in placer.profiles.values()):
+        if self._live.settings.extender.shadow or not any(binds(profile.spec) for profile in placer.profiles.values()):
             return await self._create_binding(asked)
         pod = await self._pod(asked)
         profile = placer.profile_for(pod)

@@ -39,7 +39,9 @@ class PreemptRequest(Message):
 
     def proposal(self) -> dict[str, MetaVictims]:
         return self.node_name_to_meta_victims or {
-            node: MetaVictims([MetaPod(each.metadata.uid) for each in victims.pods or ()], victims.budget_violations)
+            node: MetaVictims(
+                [MetaPod(victim.metadata.uid) for victim in victims.pods or ()], victims.budget_violations
+            )
             for node, victims in (self.node_name_to_victims or {}).items()
         }
 
@@ -53,7 +55,7 @@ class PreemptionReview(Job):
             ["outcome"],
             registry=registry,
         )
-        self._reviews = {each: reviews.labels(each) for each in ("allowed", "narrowed", "vetoed", "malformed")}
+        self._reviews = {outcome: reviews.labels(outcome) for outcome in ("allowed", "narrowed", "vetoed", "malformed")}
 
     def extender_routes(self) -> Iterable[web.RouteDef]:
         return [web.post("/extender/preempt", self._handle)]
@@ -77,9 +79,9 @@ class PreemptionReview(Job):
         if profile is None or self._live.settings.extender.shadow:
             return set()
         known = self._cluster.pods
-        victims = {node: [known.get(each.uid) for each in listed.pods or ()] for node, listed in proposal.items()}
+        victims = {node: [known.get(victim.uid) for victim in listed.pods or ()] for node, listed in proposal.items()}
         vetoed: set[str] = set()
-        for plugin in profile.implementing("preempt"):
+        for plugin in (*profile.implementing("preempt"), *self._placer.extra_filters):
             vetoed |= profile.guarded(plugin, _checked_veto, plugin, pod, victims, self._cluster.clock()) or set()
         return vetoed
 

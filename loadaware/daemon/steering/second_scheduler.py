@@ -15,6 +15,8 @@ from loadaware.core.cluster.mirror import Mirror
 from loadaware.daemon.job import Job
 from loadaware.daemon.watching.watches import Watches
 
+# Holds the Lease while it is being taken from a scheduler whose daemon is down.
+STAND_IN: Final = "loadaware-takeover"
 # Long enough for a standby scheduler to take over, or for ours to start.
 _PATIENCE: Final = 30.0
 _FIX: Final = (
@@ -53,17 +55,23 @@ class Renewals(Mirror[Lease]):
         return self._monotonic() - self._latest
 
     @property
+    def holder(self) -> str:
+        return self._term.holder_identity if self.items and self._term.holder_identity != STAND_IN else ""
+
+    @property
     def ongoing(self) -> bool:
         """It takes two, because what a list or a resumed watch shows first may be long past."""
         duration = self._term.lease_duration_seconds
         recent = self.since_latest < duration / 2 and self._monotonic() - self._previous < duration
-        return bool(recent and self.items and self._term.holder_identity)
+        return bool(recent and self.holder)
 
 
 class SecondScheduler(Job):
     def __init__(self, lease_name: str | None, watches: Watches, namespace: str, registry: CollectorRegistry) -> None:
         """With no `lease_name` there is none."""
-        self._lease_name, self._watches, self._namespace = lease_name, watches, namespace
+        self._lease_name, self._watches, self.namespace = lease_name, watches, namespace
+        self._leases = f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases"
+        self.lease_path = f"{self._leases}/{lease_name}"
         self._renewals = Renewals()
         self._started_at = time.monotonic()
         meaning = "1 while a second scheduler holds and renews its Lease"
@@ -74,6 +82,10 @@ class SecondScheduler(Job):
     @property
     def leading(self) -> bool:
         return self._renewals.ongoing
+
+    @property
+    def holder(self) -> str:
+        return self._renewals.holder
 
     def findings(self) -> Iterable[Finding]:
         if self.leading:
@@ -86,5 +98,4 @@ class SecondScheduler(Job):
     async def run(self) -> None:
         if not self._lease_name:
             await asyncio.Future()
-        leases = f"/apis/coordination.k8s.io/v1/namespaces/{self._namespace}/leases"
-        await self._watches.watch(leases, self._renewals, {"fieldSelector": f"metadata.name={self._lease_name}"})
+        await self._watches.watch(self._leases, self._renewals, {"fieldSelector": f"metadata.name={self._lease_name}"})

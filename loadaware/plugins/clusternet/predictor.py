@@ -49,8 +49,6 @@ class Predictor(Plugin[Args]):
                 bounds[f"{resource} requests"] = (nodes.allocatable(resource) - nodes.requested(resource)) / amount
         for resource, amount in ((CPU, nodes.incoming.cpu), (MEMORY, nodes.incoming.memory)):
             if amount:
-                free = nodes.allocatable(resource) * self.args.usage_thresholds.of(nodes, resource) - nodes.used(
-                    resource
-                )
-                bounds[f"{resource} load"] = free / amount
+                most = nodes.allocatable(resource) * self.args.usage_thresholds.of(nodes, resource)
+                bounds[f"{resource} load"] = (most - nodes.used(resource)) / amount
         return bounds

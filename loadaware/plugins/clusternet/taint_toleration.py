@@ -27,7 +27,9 @@ class TaintToleration(Plugin[Settings]):
         tolerations = pod.constraints.tolerations
 
         def repels(node: Node) -> float:
-            return any(each.effect != "PreferNoSchedule" and not tolerates(tolerations, each) for each in node.taints)
+            return any(
+                taint.effect != "PreferNoSchedule" and not tolerates(tolerations, taint) for taint in node.taints
+            )
 
         repelled = nodes.derive(("hard taints", msgspec.json.encode(tolerations)), repels) > 0
         yield Rejection(repelled, "the pod does not tolerate a taint of the node")

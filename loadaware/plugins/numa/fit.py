@@ -12,7 +12,7 @@ from loadaware.plugins.numa.zones import Zones
 
 def fits(zones: Zones, containers: Sequence[Container], *, guaranteed: bool) -> BoolArray:
     """Each container needs one zone with all that it requests. Those that keep running use up the lowest such zone."""
-    available = zones.available({resource for each in containers for resource in each.requests})
+    available = zones.available({resource for container in containers for resource in container.requests})
     admitted = np.ones(len(zones), bool)
     for container in containers:
         requests = {resource: amount for resource, amount in container.requests.items() if amount}

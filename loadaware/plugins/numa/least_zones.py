@@ -42,8 +42,8 @@ def span(zones: Zones, requests: Sequence[Amounts]) -> Span:
         available = {resource: free[:count] for resource, free in available.items()}
         costs = alike.take(alike.table.costs)[:, :count, :count]
         spans = [_take_zones(available, costs, amounts) for amounts in requests]
-        result.zones[counts == count] = np.max([each.zones for each in spans], axis=0)
-        result.closest[counts == count] = np.all([each.closest for each in spans], axis=0)
+        result.zones[counts == count] = np.max([taken.zones for taken in spans], axis=0)
+        result.closest[counts == count] = np.all([taken.closest for taken in spans], axis=0)
     return result
 
 

@@ -27,7 +27,9 @@ def has_exclusive_resources(pod: Pod, zone_resources: Container[str]) -> bool:
         whole = resource != CPU or amount % 1000 == 0
         return pod.demand.qos == "Guaranteed" and is_pinned_only_if_guaranteed(resource) and whole
 
-    lasting = (each for each in pod.demand.containers if each.kind != "init")
+    lasting = (container for container in pod.demand.containers if container.kind != "init")
     return any(
-        amount and is_exclusive(resource, amount) for each in lasting for resource, amount in each.requests.items()
+        amount and is_exclusive(resource, amount)
+        for container in lasting
+        for resource, amount in container.requests.items()
     )

@@ -81,12 +81,14 @@ def topology_of(raw: TopologyObject) -> NumaLayout:
     if len(numbered) > _MOST_ZONES:
         raise ValueError(f"it has {len(numbered)} NUMA zones, and the limit is {_MOST_ZONES}")
     zones = [numbered[number] for number in sorted(numbered)]
-    amounts = [parse_amounts({each.name: each.available for each in zone.resources or ()}) for zone in zones]
+    amounts = [
+        parse_amounts({resource.name: resource.available for resource in zone.resources or ()}) for zone in zones
+    ]
     resources = {resource for listed in amounts for resource in listed}
     at_most(MOST_RESOURCES, len(resources), "resource names")
-    distances = [{each.name: min(max(each.value, 0), FARTHEST) for each in zone.costs or ()} for zone in zones]
+    distances = [{cost.name: min(max(cost.value, 0), FARTHEST) for cost in zone.costs or ()} for zone in zones]
     costs = np.array([[known.get(to.name, FARTHEST) for to in zones] for known in distances], np.uint8)
-    attributes = {each.name: each.value for each in raw.attributes or ()}
+    attributes = {attribute.name: attribute.value for attribute in raw.attributes or ()}
     annotated = (raw.metadata.annotations or {}).get("topology.node.k8s.io/fingerprint", "")
     return NumaLayout(
         _manager(attributes, raw.topology_policies or ()),

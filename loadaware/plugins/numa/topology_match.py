@@ -54,7 +54,7 @@ class NodeResourceTopologyMatch(Plugin[Args]):
         super().__init__(args, context)
         self._reserving = args.cache_resync_period_seconds > 0 and not args.discard_reserved_nodes
         self.cache = TopologyCache(context.cluster, args.cache if self._reserving else None, self._is_foreign)
-        self._weights = {each.name: max(each.weight, 1) for each in args.scoring_strategy.resources}
+        self._weights = {resource.name: max(resource.weight, 1) for resource in args.scoring_strategy.resources}
         self._watching = False
 
     async def run(self, host: Host) -> None:
@@ -157,8 +157,8 @@ def _scopes(pod: Pod, zones: Zones, among: BoolArray) -> Iterable[tuple[BoolArra
 
 def _requests(pod: Pod, containers: Sequence[Container]) -> list[Amounts]:
     """A pod can be Guaranteed by its pod-level resources alone, with containers that request nothing."""
-    requests = [_without_marker(each.requests) for each in containers]
-    return [each for each in requests if each] or [_without_marker(pod.demand.requests)]
+    requests = [_without_marker(container.requests) for container in containers]
+    return [amounts for amounts in requests if amounts] or [_without_marker(pod.demand.requests)]
 
 
 def _without_marker(requests: Amounts) -> Amounts:

@@ -52,7 +52,7 @@ class ZoneTable:
         for resource, amounts in topology.available.items():
             if resource not in self.available:
                 self.available[resource] = self._rows.column((self.width,), fill=np.nan)
-            deducted = sum(each.get(resource, 0.0) for each in deductions)
+            deducted = sum(requests.get(resource, 0.0) for requests in deductions)
             self.available[resource].values[row, :count] = np.maximum(amounts - deducted, 0)
 
     def erase(self, name: str) -> None:

@@ -21,7 +21,7 @@ from loadaware.core.scoring.plugin import Context, Host, Plugin, Refuse
 from loadaware.plugins.policies.coscheduling_groups import Groups, GroupSpec, group_key
 from loadaware.plugins.policies.coscheduling_preemption import PreemptionRounds
 from loadaware.plugins.policies.extender_binder import BIND_MARKER, LONGEST_PERMIT
-from loadaware.plugins.policies.preemption_retry import retry_preemption
+from loadaware.plugins.policies.waking import retry_preemption
 
 log = logging.getLogger(__name__)
 
@@ -109,7 +109,7 @@ class Coscheduling(Plugin[Args]):
             return list(victims)
         if victims and (spec := self.groups.spec(key := group_key(pod))):
             members = (self.groups.members(key) | {pod.uid: pod}).values()
-            started = sum(bool(each.node_name) for each in members) >= spec.min_member
+            started = sum(bool(member.node_name) for member in members) >= spec.min_member
             if not (started or self._preemption.allows(key, spec, members, self._wait(spec))):
                 self._preempting.discard(pod.uid)
                 return list(victims)
@@ -127,8 +127,8 @@ class Coscheduling(Plugin[Args]):
         attempt.held[pod.uid] = node
         self._pending.set()
         self._settle(key, attempt)
-        if sum(len(each.held) for each in self._rounds.values()) > _most_held():
-            largest = max(self._rounds, key=lambda each: len(self._rounds[each].held))
+        if sum(len(other.held) for other in self._rounds.values()) > _most_held():
+            largest = max(self._rounds, key=lambda group: len(self._rounds[group].held))
             self._give_way(
                 largest, f"more than {_most_held()} members of all groups are held, most of them of {largest}"
             )
@@ -145,7 +145,7 @@ class Coscheduling(Plugin[Args]):
             return None
         members = self.groups.members(key).values()
         held = len(self._rounds[key].held) if key in self._rounds else 0
-        bound = sum(bool(each.node_name) for each in members)
+        bound = sum(bool(member.node_name) for member in members)
         reason = f"{key} needs {spec.min_member} members: {len(members)} exist, {held} held, {bound} bound"
         if refused := self._preemption.reason(key):
             reason += f"; it may not preempt: {refused}"

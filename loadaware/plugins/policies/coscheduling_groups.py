@@ -90,7 +90,7 @@ class Groups:
             if resource == "pods":
                 taken = nodes.pod_count().sum() - len(own)
             else:
-                taken = nodes.requested(resource).sum() - sum(each.get(resource, 0.0) for each in own)
+                taken = nodes.requested(resource).sum() - sum(requests.get(resource, 0.0) for requests in own)
             if nodes.allocatable(resource).sum() - taken < needed and resource != BIND_MARKER:
                 return resource
         return ""

@@ -98,7 +98,7 @@ def _has_room(cluster: Cluster, shape: Amounts, count: float, priority: int) -> 
         there = cluster.pods_on.get(cluster.rows.index[name], {}).values()
         staying = [pod.demand.requests for pod in there if pod.priority >= priority and not pod.terminating]
         room = min(
-            (node.allocatable.get(resource, 0) - sum(each.get(resource, 0) for each in staying)) // amount
+            (node.allocatable.get(resource, 0) - sum(requests.get(resource, 0) for requests in staying)) // amount
             for resource, amount in shape.items()
         )
         count -= max(room, 0)

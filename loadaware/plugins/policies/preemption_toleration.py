@@ -16,7 +16,7 @@ from loadaware.core.cluster.mirror import Mirror
 from loadaware.core.cluster.records import Pod
 from loadaware.core.cluster.view import Nodes
 from loadaware.core.scoring.plugin import Context, Host, Plugin
-from loadaware.plugins.policies.preemption_retry import retry_preemption
+from loadaware.plugins.policies.waking import retry_preemption
 
 _PREFIXES: Final = ("preemption-toleration.scheduling.x-k8s.io/", "preemption-toleration.scheduling.sigs.k8s.io/")
 _DECIMAL: Final = re.compile(r"[-+]?[0-9]{1,19}")
@@ -78,7 +78,7 @@ class PreemptionToleration(Plugin[Args]):
                 await self.wake_preemptors(host)
 
     async def _until_due(self) -> None:
-        due = [min(each.until, each.at + _REMEMBER_SECONDS) for each in self._vetoed.values()]
+        due = [min(veto.until, veto.at + _REMEMBER_SECONDS) for veto in self._vetoed.values()]
         self._vetoes_changed.clear()
         with suppress(TimeoutError):
             async with asyncio.timeout(min(due) - self.context.cluster.clock() if due else None):
@@ -109,7 +109,7 @@ class PreemptionToleration(Plugin[Args]):
 
     def preempt(self, pod: Pod, victims: Mapping[str, list[Pod | None]], now: float) -> Iterable[str]:
         ends = {
-            node: max((self._protected_until(each, pod.priority, pod.preempts, now) for each in pods), default=0.0)
+            node: max((self._protected_until(victim, pod.priority, pod.preempts, now) for victim in pods), default=0.0)
             for node, pods in victims.items()
         }
         vetoed = [node for node, end in ends.items() if now < end]
@@ -153,7 +153,7 @@ class PreemptionToleration(Plugin[Args]):
             self._policies[name] = _policy(self.classes.items[name])
         else:
             del self._policies[name]
-        self._vetoed = {uid: each._replace(until=0.0) for uid, each in self._vetoed.items()}
+        self._vetoed = {uid: veto._replace(until=0.0) for uid, veto in self._vetoed.items()}
         self._vetoes_changed.set()
 
 

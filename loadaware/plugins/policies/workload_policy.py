@@ -103,7 +103,7 @@ class WorkloadPolicy(Plugin[Args]):
     def describe(self, pod: Pod, nodes: Nodes) -> Iterable[str] | None:
         if (spec := self._spec(pod)) is None:
             return None
-        names = [f"{spec.topology_key}={each.name}" for each in spec.allocation_policy]
+        names = [f"{spec.topology_key}={quota.name}" for quota in spec.allocation_policy]
         return (
             f"{names[domain - _FIRST_LISTED]} has {placed:.0f} of {desired:.0f} replicas"
             if domain >= _FIRST_LISTED
@@ -125,14 +125,14 @@ class WorkloadPolicy(Plugin[Args]):
 
     def _quotas(self, pod: Pod, spec: PolicySpec, nodes: Nodes) -> _Quotas:
         domains = self._domains(spec).values.astype(np.intp)
-        desired = np.array([0] * _FIRST_LISTED + [each.replicas for each in spec.allocation_policy], float)
+        desired = np.array([0] * _FIRST_LISTED + [quota.replicas for quota in spec.allocation_policy], float)
         rows = self.context.cluster.index.labels.rows([pod.namespace], partial(selects, spec.label_selector))
         placed = np.bincount(domains[rows], minlength=len(desired)).astype(float)
         candidates = domains[nodes.rows]
         return _Quotas(candidates, placed[candidates], desired[candidates])
 
     def _domains(self, spec: PolicySpec) -> Column:
-        numbers = {each.name: number for number, each in enumerate(spec.allocation_policy, _FIRST_LISTED)}
+        numbers = {quota.name: number for number, quota in enumerate(spec.allocation_policy, _FIRST_LISTED)}
 
         def number(node: Node) -> float:
             value = node.labels.get(spec.topology_key)

@@ -48,6 +48,6 @@ class NodeResourcesAllocatable(Plugin[Args]):
 
     def _size(self, node: Node) -> float:
         # Weights have no upper limit, so this is done in Python's integers.
-        weights = {each.name: each.weight for each in self.args.resources}
+        weights = {resource.name: resource.weight for resource in self.args.resources}
         total = sum(int(node.allocatable.get(name, 0)) * weight for name, weight in weights.items())
         return total // sum(weights.values())

@@ -19,9 +19,9 @@ class Args(UpstreamArgs):
     @field_validator("resources")
     @classmethod
     def _count_equally(cls, resources: tuple[WeightedResource, ...]) -> tuple[WeightedResource, ...]:
-        if any(each.weight != 1 for each in resources):
+        if any(resource.weight != 1 for resource in resources):
             raise ValueError("every weight must be 1")
-        if len({each.name for each in resources}) < len(resources):
+        if len({resource.name for resource in resources}) < len(resources):
             raise ValueError("a resource is listed twice")
         return resources
 
@@ -50,4 +50,4 @@ class NodeResourcesBalancedAllocation(Plugin[Args]):
         return requested_with(pod, nodes, self.args.resources, stand_ins=False).describe()
 
     def _applies_to(self, pod: Pod) -> bool:
-        return any(pod.demand.requests.get(each.name) for each in self.args.resources)
+        return any(pod.demand.requests.get(resource.name) for resource in self.args.resources)

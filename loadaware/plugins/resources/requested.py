@@ -26,16 +26,18 @@ class Requested(NamedTuple):
 
     def describe(self) -> Iterable[str]:
         for percents in share(100 * self.requested, self.size, otherwise=np.nan).T.tolist():
-            parts = [f"{name} {each:.0f}%" for name, each in zip(self.resources, percents, strict=True) if each >= 0]
+            parts = [
+                f"{name} {percent:.0f}%" for name, percent in zip(self.resources, percents, strict=True) if percent >= 0
+            ]
             yield f"requests would be {', '.join(parts)}" if parts else "none of the listed resources applies"
 
 
 def requested_with(pod: Pod, nodes: Nodes, resources: Sequence[WeightedResource], *, stand_ins: bool) -> Requested:
     incoming = {**pod.demand.requests, **pod.demand.nonzero_incoming} if stand_ins else pod.demand.requests
-    counted = [each for each in resources if each.name in _ALWAYS_COUNTED or incoming.get(each.name)]
+    counted = [resource for resource in resources if resource.name in _ALWAYS_COUNTED or incoming.get(resource.name)]
     requested, size, weight = np.zeros((3, len(counted), len(nodes)))
-    for index, each in enumerate(counted):
-        size[index] = nodes.allocatable(each.name)
-        requested[index] = nodes.requested(each.name, stand_ins=stand_ins) + incoming.get(each.name, 0.0)
-        weight[index] = each.weight * (size[index] > 0)
-    return Requested([each.name for each in counted], np.minimum(requested, size), size, weight)
+    for index, resource in enumerate(counted):
+        size[index] = nodes.allocatable(resource.name)
+        requested[index] = nodes.requested(resource.name, stand_ins=stand_ins) + incoming.get(resource.name, 0.0)
+        weight[index] = resource.weight * (size[index] > 0)
+    return Requested([resource.name for resource in counted], np.minimum(requested, size), size, weight)

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 from loadaware.core.observing import audit as audit_module
@@ -9,9 +10,9 @@ from tests.support.world import World
 class Observed(World):
     """Nodes of 10 cores, with the given shares of CPU in use."""
 
-    def __init__(self, **loads):
+    def __init__(self, settings=None, **loads):
         super().__init__()
-        self.audit = Audit(self.placer, lambda: ObserveSettings(enabled=True))
+        self.audit = Audit(self.placer, lambda: ObserveSettings(enabled=True, **settings or {}))
         self.cluster.on_binding.append(self.audit.judge)
         for name, cpu in loads.items():
             self.add_node(name, cpu and (cpu, 0.1), cpu=10)
@@ -110,7 +111,27 @@ def test_what_cannot_be_judged_is_counted_apart(monkeypatch):
     world.bind("d", "cool")
     world.bind("e", "hot")
     assert world.outcomes() == {"noMetrics": 2, "unjudged": 1, "skipped": 1}
-    assert (world.audit.report().bound, world.audit.report().judged) == (5, 1)
+    report = world.audit.report()
+    assert (report.bound, report.judged, report.not_judged, report.following) == (5, 1, 4, 1)
+
+
+def test_a_pod_whose_nodes_metrics_lapse_leaves_every_count_of_the_judged():
+    world = Observed(a=0.1, b=0.4)
+    world.bind("p", "a")
+    world.advance(1000, resample=False)
+    list(world.audit.review())
+    report = world.audit.report()
+    assert (report.bound, report.judged, report.not_judged, report.same_pick) == (1, 0, 1, 0)
+
+
+@pytest.mark.parametrize(("settings", "threshold", "misplaced"), [({}, 0.6, 1), ({"hot_cpu": 75}, 0.75, 0)])
+def test_hot_is_what_the_node_score_says_unless_the_settings_say_otherwise(settings, threshold, misplaced):
+    world = Observed(settings, warm=0.7, cool=0.1)
+    thresholds = world.cluster.thresholds
+    thresholds.set("cpu", np.full_like(thresholds.columns["cpu"].values, 0.6))
+    world.bind("p", "warm")
+    report = world.audit.report()
+    assert (report.hot_cpu, report.hot_mem, report.misplaced) == (threshold, 0.85, misplaced)
 
 
 def test_the_safe_node_may_be_deleted_at_any_time():

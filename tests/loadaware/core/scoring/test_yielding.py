@@ -1,4 +1,4 @@
-"""Room on a new node is left to DaemonSets, and to the pods that wait on the default scheduler."""
+"""Room is left to DaemonSets, and to the pods that the default scheduler is about to place."""
 
 from unittest.mock import Mock
 
@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from loadaware.config.placer import allow_for_other_pods
 from loadaware.core.cluster.view import Nodes
-from loadaware.core.scoring.yielding import LONGEST_YIELD, OPEN_FOR, REASON
+from loadaware.core.scoring.yielding import BURST_GAP, BURST_PATIENCE, LONGEST_YIELD, REASON, RETRY_WITHIN
 from tests.support.objects import node, pod, timestamp
 from tests.support.world import World, as_pod
 
@@ -46,7 +46,7 @@ def test_our_pods_take_only_the_room_that_the_waiting_ones_leave_until_those_hav
     assert world.rejections(as_pod(pod("p", 1, **OURS))) == {"new": REASON}
     assert world.rejections(as_pod(pod("default", "1m"))).get("new") != REASON
 
-    world.advance(OPEN_FOR + 1)
+    world.advance(RETRY_WITHIN + 1)
     assert admitted(world, 7) == 7
 
 
@@ -66,7 +66,7 @@ def test_a_pod_yields_whichever_watch_is_behind(world):
     join(world, "new")
     for each in theirs:
         world.cluster.set_pod(replace(each, node_name="new", refusal=""))
-    assert admitted(world, 7) == 1
+    assert world.rejections(as_pod(pod("too-large-by-now", 2, **OURS))) == {"new": REASON}
 
 
 def test_room_that_a_pod_frees_is_shared_too_but_no_pod_yields_for_ever(world):
@@ -83,12 +83,66 @@ def test_room_that_a_pod_frees_is_shared_too_but_no_pod_yields_for_ever(world):
 
 def test_a_pod_does_not_yield_the_room_that_it_preempted_for(world):
     join(world, "new")
-    world.advance(600)
-    victim = world.add_pod("victim", cpu=8, node="new")
     waiting(world, 1, cpu=8)
-    assert admitted(world, 1, priority=10) == 1
-    world.cluster.delete_pod(victim.uid)
-    assert (admitted(world, 1, priority=10), admitted(world, 1)) == (1, 0)
+    preemptor = as_pod(pod("preemptor", 1, **OURS))
+    assert world.rejections(preemptor) == {"new": REASON}
+    assert world.rejections(replace(preemptor, nominated_node="new")) == {}
+
+
+def old_nodes(world, cores, use=0.1):
+    for name, cpu in cores.items():
+        world.add_node(name, (use, 0.1), cpu=cpu)
+    world.advance(600)
+
+
+def contested(world):
+    return {name for name, reason in world.rejections(as_pod(pod("ours", 1, **OURS))).items() if reason == REASON}
+
+
+@pytest.mark.parametrize("owner", [None, ("DaemonSet", "agent")])
+def test_a_pod_that_is_not_tried_yet_keeps_us_only_off_nodes_that_cannot_take_both(world, owner):
+    old_nodes(world, {"too-small-for-it": 2, "either": 3, "both": 4})
+    world.add_pod("theirs", cpu=3, owner=owner)
+    assert contested(world) == {"either"}
+    world.advance(RETRY_WITHIN + 1)
+    assert contested(world) == set(), "the default scheduler must be down"
+
+
+@pytest.mark.parametrize(("cores", "closed"), [(4, 20), (16, 0)])
+def test_a_burst_closes_nodes_only_where_room_is_tight(world, cores, closed):
+    old_nodes(world, {f"n{number}": cores for number in range(20)})
+    for number in range(40):
+        world.add_pod(f"theirs-{number}", cpu=1)
+    assert len(contested(world)) == closed
+
+
+def test_more_pods_are_expected_after_a_binding_but_a_steady_stream_delays_ours_only_briefly(world):
+    old_nodes(world, {"new": 2, "elsewhere": 1000})
+
+    def one_of_theirs_is_bound(name):
+        world.add_pod(name, cpu=2)
+        world.add_pod(name, cpu=2, node="elsewhere")
+
+    one_of_theirs_is_bound("first")
+    assert contested(world) == {"new"}
+    world.advance(BURST_GAP + 0.1)
+    assert contested(world) == set()
+
+    began = world.now
+    while one_of_theirs_is_bound(f"at-{world.now}") or not admitted(world, 1):
+        world.advance(0.5)
+        assert world.now - began < BURST_PATIENCE + 1
+    assert world.now - began > BURST_PATIENCE
+
+
+def test_a_pod_waits_for_a_cool_node_rather_than_go_to_a_hot_one_or_preempt(world):
+    old_nodes(world, {"cool": 4})
+    old_nodes(world, {"hot": 32}, use=0.95)
+    world.add_pod("theirs", cpu=4)
+    assert admitted(world, 1, names=["cool", "hot"]) == 0
+    [plugin], ours = world.placer.extra_filters, as_pod(pod("ours-0", 1, **OURS))
+    assert list(plugin.preempt(ours, {"full": []}, world.now)) == ["full"]
+    assert list(plugin.preempt(ours, {"full": []}, world.now)) == [], "an attempt in which it did not yield"
 
 
 def agents(world, nodes, name="agent", **fields):

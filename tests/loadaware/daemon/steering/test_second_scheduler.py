@@ -1,7 +1,7 @@
 import msgspec
 import pytest
 
-from loadaware.daemon.steering.second_scheduler import Lease, Renewals
+from loadaware.daemon.steering.second_scheduler import STAND_IN, Lease, Renewals
 
 
 def ongoing(events, now):
@@ -27,6 +27,7 @@ STEADY = [(0, "a", "one"), (2, "b", "one")]
         pytest.param(STEADY, 9, True, id="a renewal is late"),
         pytest.param(STEADY, 10, False, id="renewals have stopped"),
         pytest.param([*STEADY, (3, "c", "")], 3, False, id="released on SIGTERM"),
+        pytest.param([*STEADY, (3, "b", STAND_IN)], 3, False, id="being taken from its holder"),
         pytest.param([*STEADY, (60, "c", "one")], 60, False, id="one renewal of unknown age after a broken watch"),
         pytest.param([*STEADY, (18, "c", "two"), (20, "d", "two")], 20, True, id="a standby took over"),
     ],
