@@ -25,12 +25,14 @@ from loadaware.daemon.live_config import LiveConfig
 from loadaware.daemon.new_nodes import NewNodes
 from loadaware.daemon.nodescore_writer import NodeScoreWriter
 from loadaware.daemon.observing import Observing
+from loadaware.daemon.overbooking import Overbooking
 from loadaware.daemon.plan.service import PlanApi
 from loadaware.daemon.plugin_tasks import PluginTasks
 from loadaware.daemon.steering.certificate import WebhookCertificate
 from loadaware.daemon.steering.second_scheduler import SecondScheduler
 from loadaware.daemon.steering.service import Steering
 from loadaware.daemon.steering.webhook import Webhook
+from loadaware.daemon.takeover import Takeover
 from loadaware.daemon.tls import ExtenderCertificate, expiry_gauge
 from loadaware.daemon.waker import Waker
 from loadaware.daemon.watching.related import RelatedWatches
@@ -100,6 +102,8 @@ class Daemon:
             *([] if settings.observe.enabled else [waker]),
             observing,
             second_scheduler,
+            Takeover(settings, second_scheduler, leadership, sync, cluster, kube, registry),
+            Overbooking(placer, watches, registry, expected=bool(settings.second_scheduler.lease_name)),
             steering,
             self.extender_certificate,
             self.webhook_certificate,
