@@ -2,10 +2,18 @@
 
 import time
 from collections import Counter
+from contextlib import suppress
 
+import pytest
+import yaml
+
+from tests.support.api_client import ApiError
+from tests.support.chart import Release
+from tests.support.daemon import with_patience
 from tests.support.objects import node, pod
 from tests.support.policies import GROUP_LABEL, POLICY_LABEL, crd, member, pod_group, priority_class, workload_policy
 from tests.support.process import ROOT
+from tests.support.programs import KUBERNETES_MINOR
 from tests.support.waiting import wait_for
 
 GANGS = """
@@ -58,17 +66,19 @@ def wait_until_held(daemon, count):
     wait_for(lambda: daemon.metric("loadaware_binds_in_progress") == count, what=f"{count} held binds")
 
 
-def start(start_daemon, config, resource, **options):
+def start(control_plane, start_daemon, config, resource, **options):
     daemon = start_daemon(config=config, prometheus_url=None)
     wait_for(lambda: daemon.metric("loadaware_watch_up", resource=resource), what=f"the watch of {resource}")
-    daemon.start_scheduler(**options)
+    # As the chart does. Nothing else makes that release retry a vetoed preemptor.
+    flags = ["--feature-gates=SchedulerQueueingHints=false"] if KUBERNETES_MINOR == 32 else []
+    control_plane.start_scheduler(with_patience(daemon.scheduler_config()), *flags, **options)
     return daemon
 
 
 def test_a_gang_binds_together_or_not_at_all_across_a_time_out_and_a_restart(control_plane, start_daemon):
     control_plane.install_crd(POD_GROUPS)
     control_plane.create_all([node("a", cpu=4), node("b", cpu=4), pod_group("g", 3, scheduleTimeoutSeconds=2)])
-    daemon = start(start_daemon, GANGS, "podgroups")
+    daemon = start(control_plane, start_daemon, GANGS, "podgroups")
 
     control_plane.create_all([member(f"g{number}", "g", cpu="3") for number in range(2)])
     wait_for(lambda: "fewer than 3 pods" in refusal(control_plane, "g0"))
@@ -101,7 +111,7 @@ def test_a_gang_binds_together_or_not_at_all_across_a_time_out_and_a_restart(con
 def test_in_a_second_scheduler_members_need_no_marker_and_a_deletion_sends_all_back(control_plane, start_daemon):
     control_plane.install_crd(POD_GROUPS)
     control_plane.create_all([node("a", cpu=4), pod_group("g", 3)])
-    daemon = start(start_daemon, SECOND_SCHEDULER, "podgroups")
+    daemon = start(control_plane, start_daemon, SECOND_SCHEDULER, "podgroups")
     second = {"scheduler": "second", "limits": None}
     control_plane.create_all([member(f"g{n}", "g", cpu=cpu, **second) for n, cpu in enumerate(["1", "1", "9"])])
     wait_until_held(daemon, 2)
@@ -114,12 +124,48 @@ def test_in_a_second_scheduler_members_need_no_marker_and_a_deletion_sends_all_b
     assert set(control_plane.wait_until_bound(3)) == {"g1", "g3", "g4"}
 
 
+@pytest.mark.slow
+def test_in_the_chart_only_gangs_wait_for_a_dead_daemon_and_they_start_whole(control_plane, prometheus, tmp_path):
+    control_plane.install_crd(POD_GROUPS)
+    control_plane.create_all([node("a"), pod_group("g", 3)])
+    control_plane.patch("Namespace", "default", {"metadata": {"labels": {"loadaware.io/steer": "true"}}})
+    release, config = Release(control_plane, tmp_path), yaml.safe_load((ROOT / "config/coscheduling.yaml").read_text())
+    release.apply({"source": {"prometheus": prometheus.url}, "config": config, "steering": {"timeoutSeconds": 10}})
+    replica, pods = release.start_replica(), control_plane.path("Pod")
+    gated = {"limits": None, "schedulingGates": [{"name": "test/gate"}]}
+
+    def admits_members():
+        with suppress(ApiError):
+            return control_plane.request("POST", pods, member("probe", "g"), dryRun="All")
+
+    try:
+        wait_for(admits_members)
+        # One names our scheduler itself, and one asks for what would keep an ordinary pod from being steered.
+        control_plane.create(member("g0", "g", scheduler="loadaware", **gated))
+        control_plane.create(member("g1", "g", **gated | {"limits": {"example.com/device": "0"}}))
+        control_plane.create(member("g2", "g", **gated))
+
+        replica.daemon.kill()
+        with pytest.raises(ApiError, match="gang"):
+            control_plane.create(member("g3", "g", limits=None))
+        for name in ("g0", "g1", "g2"):
+            control_plane.patch("Pod", name, {"spec": {"schedulingGates": None}})
+        control_plane.create(pod("ordinary", scheduler="loadaware"))
+        wait_for(lambda: all("/extender/bind" in refusal(control_plane, name) for name in ("g0", "g1", "g2")))
+        assert set(control_plane.wait_until_bound(1)) == {"ordinary"}
+
+        replica.daemon.start()
+        assert set(control_plane.wait_until_bound(4)) == {"ordinary", "g0", "g1", "g2"}
+    finally:
+        control_plane.patch("Namespace", "default", {"metadata": {"labels": {"loadaware.io/steer": None}}})
+
+
 def test_a_gang_that_cannot_fit_preempts_nothing_and_one_that_can_starts(control_plane, start_daemon, kubelet):
     control_plane.install_crd(POD_GROUPS)
     names = [f"n{number}" for number in range(10)]
     control_plane.create_all([*(node(name, cpu=32) for name in names), priority_class("high", 100), pod_group("g", 12)])
     control_plane.create_all([pod(f"victim-{name}", cpu="30", node=name, owner=("ReplicaSet", "rs")) for name in names])
-    daemon = start(start_daemon, GANGS, "podgroups")
+    daemon = start(control_plane, start_daemon, GANGS, "podgroups")
 
     control_plane.create_all([member(f"g{number}", "g", cpu="20", priorityClassName="high") for number in range(12)])
     wait_for(lambda: "default/g may not preempt: it would not fit" in daemon.log())
@@ -136,7 +182,7 @@ def test_a_protected_pod_survives_a_preemptor_until_its_toleration_ends(control_
     hour, started_at = 3600, int(time.time())
     control_plane.create_all([node("a", cpu=4), priority_class("low", 10, 1000, hour), priority_class("high", 100)])
     control_plane.create(pod("victim", cpu="3", node="a", running_since=started_at, priorityClassName="low"))
-    daemon = start(start_daemon, ROOT / "config/preemption-toleration.yaml", "priorityclasses")
+    daemon = start(control_plane, start_daemon, ROOT / "config/preemption-toleration.yaml", "priorityclasses")
 
     def victim_is_gone():
         victim = control_plane.get("Pod", "victim")
@@ -174,7 +220,7 @@ def test_a_burst_keeps_required_quotas(control_plane, start_daemon):
     labels = {"app": "web", POLICY_LABEL: "web"}
     control_plane.create_all([pod(f"web{number}", labels=labels, affinity=affinity) for number in range(20)])
     # At this rate the bindings lag far behind the decisions.
-    start(start_daemon, QUOTAS, "workloadpolicies", qps=20)
+    start(control_plane, start_daemon, QUOTAS, "workloadpolicies", qps=20)
 
     def zones_once_settled(bound):
         placed = control_plane.wait_until_bound(bound, labelSelector="app=web")

@@ -1,5 +1,6 @@
 """The default scheduler and ours, racing for just enough room; and two replicas of ours, on hosts of their own."""
 
+import json
 import subprocess
 import time
 from collections import Counter
@@ -72,9 +73,11 @@ class Replicas:
         self._release = Release(control_plane, directory)
         self._release.apply({"source": {"prometheus": prometheus_url}, "nodeSelector": {"no": "node"}})
         self.pods = {}
-        for host in ("loadaware-a", "loadaware-b"):
+        template, port = json.dumps(self._release.template()), self._release.webhook_port
+        for host, own_port in (("loadaware-a", port), ("loadaware-b", process.free_port())):
             with on_host(host):
-                self.pods[host] = self._release.start_replica()
+                own = json.loads(template.replace(f'":{port}"', f'":{own_port}"'))
+                self.pods[host] = self._release.start_replica(own)
 
     def leader(self):
         """The host of the leading scheduler."""
