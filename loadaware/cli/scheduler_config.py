@@ -11,6 +11,7 @@ from loadaware.base.files import write_text
 from loadaware.cli.options import ConfigFile, Shadow, not_a_format
 from loadaware.config.loader import load_config, overridden
 from loadaware.config.scheduler_config import ClientTls, scheduler_config, wiring_warnings
+from loadaware.core.feasibility.check import BIND_MARKER
 
 
 def command(
@@ -23,6 +24,10 @@ def command(
     percentage_of_nodes_to_score: Annotated[
         int | None, typer.Option(min=0, max=100, help="The share of nodes that the scheduler offers; 0 is adaptive.")
     ] = None,
+    bind_only_marked: Annotated[
+        bool,
+        typer.Option("--bind-only-marked", help=f"Have a second scheduler bind pods without {BIND_MARKER} itself."),
+    ] = False,
     ca_file: Annotated[str | None, typer.Option(help="The scheduler's path to the CA of an https URL.")] = None,
     cert_file: Annotated[str | None, typer.Option(help="The scheduler's path to its client certificate.")] = None,
     key_file: Annotated[str | None, typer.Option(help="The scheduler's path to that certificate's key.")] = None,
@@ -36,6 +41,9 @@ def command(
     if percentage_of_nodes_to_score is not None:
         for level in (document, *document["profiles"]):
             level["percentageOfNodesToScore"] = percentage_of_nodes_to_score
+    for entry in document["extenders"] if bind_only_marked else ():
+        if "bindVerb" in entry and entry["urlPrefix"].startswith(url):
+            entry.setdefault("managedResources", [{"name": BIND_MARKER}])
     text = ""
     for warning in wiring_warnings(loaded, scheduler_name):
         typer.echo(f"warning: {warning}", err=True)

@@ -19,6 +19,7 @@ from loadaware.daemon.evicting.service import EvictionService
 from loadaware.daemon.extender.binding import Binder
 from loadaware.daemon.extender.preemption import PreemptionReview
 from loadaware.daemon.extender.service import Extender
+from loadaware.daemon.gang_admission import GangAdmission
 from loadaware.daemon.job import Job
 from loadaware.daemon.learning.service import HistoryService
 from loadaware.daemon.live_config import LiveConfig
@@ -71,7 +72,8 @@ class Daemon:
         self.webhook_certificate = WebhookCertificate(settings.webhook, kube, watches, namespace, expiry)
         second_scheduler = SecondScheduler(settings.second_scheduler.lease_name, watches, namespace, registry)
         steering = Steering(live, placer, second_scheduler, self.webhook_certificate, kube, registry)
-        self.webhook = Webhook(settings.webhook.steer_to, steering.decide, registry)
+        gangs = GangAdmission(settings.webhook.steer_to, placer)
+        self.webhook = Webhook(settings.webhook.steer_to, steering.decide, gangs, registry)
         self.watcher = watcher = Watcher(
             provider, poll_interval=settings.poll_interval, stale_after=settings.stale_after, retention=config.retention
         )

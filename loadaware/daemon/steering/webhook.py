@@ -26,6 +26,7 @@ from loadaware.base.kube.decoding import decode
 from loadaware.base.serving import listening
 from loadaware.core.cluster import wire
 from loadaware.core.cluster.records import Pod, pod_record
+from loadaware.daemon.gang_admission import MARK_ROUTE, STEER_ROUTE, GangAdmission
 
 # `doctor` creates a Lease with this label, as a dry run. That it comes back as "answered" proves the whole path.
 PROBE_LABEL: Final = "loadaware.io/webhook-probe"
@@ -58,8 +59,8 @@ class _Review(wire.Wire):
 
 
 class Webhook:
-    def __init__(self, steer_to: str, decide: Decide, registry: CollectorRegistry) -> None:
-        self._steer_to, self._decide = steer_to, decide
+    def __init__(self, steer_to: str, decide: Decide, gangs: GangAdmission, registry: CollectorRegistry) -> None:
+        self._steer_to, self._decide, self._gangs = steer_to, decide, gangs
         self._reviews = Counter(
             "loadaware_steering_reviews", "New pods that the webhook was shown", ["result"], registry=registry
         )
@@ -68,7 +69,8 @@ class Webhook:
 
     def serving(self, host: str, port: int, tls: SSLContext) -> AbstractAsyncContextManager[int]:
         app = web.Application(client_max_size=_MAX_REVIEW_BYTES)
-        app.add_routes(web.post(path, self._review) for path in ("/steer", "/steer/last", "/steer/again"))
+        paths = ("/steer", "/steer/last", "/steer/again", STEER_ROUTE, MARK_ROUTE)
+        app.add_routes(web.post(path, self._review) for path in paths)
         return listening(app, host, port, ssl_context=tls, trusted_prefix=None)
 
     async def _review(self, call: web.Request) -> web.Response:
@@ -96,13 +98,18 @@ class Webhook:
 
         pod = decode(request.object, wire.PodObject)
         pod.metadata.namespace = request.namespace
+        if route == MARK_ROUTE:
+            return self._gangs.marker_patch(pod)
+        if route == STEER_ROUTE:
+            return self._steer(metadata) if self._gangs.steers(pod) else []
         result = self._decide(pod_record(pod), created.spec.keys())
         self._reviews.labels(result).inc()
         patch: _Patch = [{"op": "remove", "path": _pointer("labels", _CALL_LABEL)}] if _CALL_LABEL in labels else []
-        if result == "steered":
-            patch.append({"op": "add", "path": "/spec/schedulerName", "value": self._steer_to})
-            patch += _set(metadata, "annotations", STEERED_ANNOTATION, "true")
-        return patch
+        return patch + self._steer(metadata) if result == "steered" else patch
+
+    def _steer(self, metadata: wire.Metadata) -> _Patch:
+        name: _Patch = [{"op": "add", "path": "/spec/schedulerName", "value": self._steer_to}]
+        return name + _set(metadata, "annotations", STEERED_ANNOTATION, "true")
 
 
 def _set(metadata: wire.Metadata, field: Literal["labels", "annotations"], key: str, value: str) -> _Patch:

@@ -16,6 +16,12 @@
 {{- if and (eq .Values.mode "scheduler") .Values.steering.enabled }}true{{ end }}
 {{- end }}
 
+{{/* Whether the webhook looks after the members of PodGroups. */}}
+{{- define "loadaware.admitsGangs" -}}
+{{- $gangs := has "Coscheduling" (include "loadaware.features" . | fromJson).plugins }}
+{{- if and $gangs (include "loadaware.hasWebhook" .) (not .Values.shadow) (not (.Values.config.extender).shadow) }}true{{ end }}
+{{- end }}
+
 {{- define "loadaware.webhookSecret" -}}
 {{ .Values.steering.tlsSecretName | default (print (include "loadaware.name" .) "-webhook") }}
 {{- end }}

@@ -2,6 +2,7 @@
 {{- $mode := .Values.mode }}
 {{- $webhook := include "loadaware.hasWebhook" . }}
 {{- $steering := .Values.steering }}
+{{- $features := include "loadaware.features" . | fromJson }}
 {{- /* A pod with a priority may preempt others, and observing changes none. */}}
 {{- $ownPriority := and .Values.priorityClass.create (not .Values.priorityClassName) (ne $mode "observe") }}
 {{- $source := .Values.source }}
@@ -56,6 +57,9 @@ spec:
             {{- end }}
             {{- if .Values.shadow }}
             - --shadow
+            {{- end }}
+            {{- if and (include "loadaware.admitsGangs" .) (not $features.binds) (not (has "ExtenderBinder" $features.plugins)) }}
+            - --bind-only-marked
             {{- end }}
             {{- with .Values.scheduler.percentageOfNodesToScore }}
             - --percentage-of-nodes-to-score={{ int . }}
@@ -176,6 +180,10 @@ spec:
             # The lookup is for client certificates, and would need a role in kube-system.
             - --authentication-skip-lookup=true
             - --authorization-always-allow-paths=/healthz,/livez,/readyz,/metrics
+            {{- if hasPrefix "1.32." (print (include "loadaware.schedulerVersion" . | trimPrefix "v") ".") }}
+            # With these hints, nothing that we can do to a pod makes 1.32 retry a preemption that we vetoed.
+            - --feature-gates=SchedulerQueueingHints=false
+            {{- end }}
             {{- with $scheduler.extraArgs }}{{ toYaml . | nindent 12 }}{{ end }}
           ports:
             - {name: scheduler, containerPort: 10259}

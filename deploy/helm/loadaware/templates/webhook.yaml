@@ -2,7 +2,7 @@
 {{- define "loadaware.webhookCall" -}}
 {{- $ := index . 0 -}}
 admissionReviewVersions: [v1]
-failurePolicy: Ignore
+failurePolicy: {{ hasPrefix "/gang/" (index . 1) | ternary "Fail" "Ignore" }}
 timeoutSeconds: {{ int $.Values.steering.timeoutSeconds }}
 sideEffects: None
 matchPolicy: Equivalent
@@ -76,6 +76,37 @@ webhooks:
     {{- include "loadaware.steeredPods" . | nindent 4 }}
     objectSelector:
       matchLabels: {loadaware.io/webhook-call: first}
+  {{- if include "loadaware.admitsGangs" . }}
+  {{- $names := splitList " " (include "loadaware.schedulerNames" .) }}
+  {{- /* A member of a PodGroup that got past these would start without the others, so they fail closed. */}}
+  {{- range $index, $label := list "scheduling.x-k8s.io/pod-group" "pod-group.scheduling.sigs.k8s.io" }}
+  {{- range $step := list "steer" "mark" }}
+  - name: {{ $step }}-gang-{{ $index }}.loadaware.io
+    {{- include "loadaware.webhookCall" (list $ (print "/gang/" $step)) | nindent 4 }}
+    reinvocationPolicy: Never
+    {{- if eq $step "steer" }}
+    {{- include "loadaware.steeredPods" $ | nindent 4 }}
+    {{- else }}
+    rules:
+      - {operations: [CREATE], apiGroups: [""], apiVersions: [v1], resources: [pods], scope: Namespaced}
+    namespaceSelector:
+      matchExpressions:
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system, kube-node-lease]}
+    {{- end }}
+    objectSelector:
+      matchExpressions:
+        - {key: {{ $label }}, operator: Exists}
+        {{- if eq $step "steer" }}
+        - {key: loadaware.io/steer, operator: NotIn, values: ["false"]}
+        {{- end }}
+    {{- if semverCompare ">=1.28" (include "loadaware.clusterVersion" $) }}
+    matchConditions:
+      - name: for-our-scheduler
+        expression: {{ print "object.spec.schedulerName in " (eq $step "steer" | ternary (list "default-scheduler") $names | toJson) | quote }}
+    {{- end }}
+  {{- end }}
+  {{- end }}
+  {{- end }}
   # Matches only the dry run by which `loadaware doctor` sees whether the API server reaches us.
   - name: probe.loadaware.io
     {{- include "loadaware.webhookCall" (list . "/steer") | nindent 4 }}

@@ -23,7 +23,7 @@ def review(manifest, **request):
 async def ask(body, route="/steer", *, result="steered"):
     """The patch, or the HTTP status, and what was counted."""
     registry = CollectorRegistry()
-    webhook = Webhook("ours", lambda pod, fields: result, registry)
+    webhook = Webhook("ours", lambda pod, fields: result, None, registry)
     async with (
         webhook.serving("127.0.0.1", 0, None) as port,
         aiohttp.ClientSession() as session,
