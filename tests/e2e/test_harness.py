@@ -1,5 +1,7 @@
 """What the other end-to-end tests take for granted."""
 
+import base64
+
 import psutil
 import pytest
 
@@ -28,6 +30,14 @@ def test_workloads_run_on_loopback_and_a_reset_leaves_nothing(control_plane, con
     control_plane.reset()
     assert [control_plane.list(kind) for kind in ("Pod", "Node", "Deployment", "NodeScore")] == [[]] * 4
     assert control_plane.get("Namespace", "shop") is None
+
+
+def test_a_reset_spares_the_key_that_the_api_server_writes_when_it_compacts(control_plane):
+    key = {"key": base64.b64encode(b"compact_rev_key").decode()}
+    if "kvs" not in control_plane._etcd("range", key):
+        control_plane._etcd("put", key | {"value": base64.b64encode(b"1").decode()})
+    control_plane.reset()
+    assert control_plane._etcd("range", key)["count"] == "1"
 
 
 def test_a_reset_prometheus_has_forgotten_earlier_samples(prometheus, exporter):

@@ -226,7 +226,7 @@ async def test_a_refresh_takes_away_no_focus_selection_or_click(page):
 async def test_on_a_phone_with_two_real_replicas_long_names_and_outages(page, control_plane, exporter, start_pair):
     hot, cool = (f"gke-prod-europe-west1-general-pool-3f9a1c2e-{end}" for end in ("b99a", "x41k"))
     for name, use in ((hot, 0.95), (cool, 0.1)):
-        control_plane.create(objects.node(name, cpu="10"))
+        control_plane.create(objects.node(name, cpu="10", reserved=False))
         exporter.set(name, cpu=use, mem=0.2)
     owner = ("ReplicaSet", "transcoder")
     for number in range(4):

@@ -172,10 +172,12 @@ class ControlPlane(ApiClient):
         return response.json()
 
     def _etcd_keys(self):
-        # In etcd's gateway keys are base64, and the range from "\0" to "\0" is all of them.
-        return {
-            item["key"] for item in self._etcd("range", {"key": "AA==", "range_end": "AA==", "keys_only": True})["kvs"]
+        """Those of objects. Beside them is the key of etcd's compaction, without which the API server panics."""
+        objects = {
+            "key": base64.b64encode(b"/registry/").decode(),
+            "range_end": base64.b64encode(b"/registry0").decode(),
         }
+        return {item["key"] for item in self._etcd("range", objects | {"keys_only": True})["kvs"]}
 
     def reset(self):
         """Removes every object made since start-up but the NodeScore CRD.
