@@ -16,6 +16,7 @@ from statistics import median
 from typing import NamedTuple
 
 from benchmarks.replays.hot_minutes import HOT, UNPLACED, draw_scenario, span
+from benchmarks.replays.memory_leaks import NODES, LeakingCluster
 from loadaware.cli.client import print_table
 from loadaware.config.loader import load_config
 from loadaware.core.cluster.hot import DEFAULT_THRESHOLDS
@@ -38,6 +39,7 @@ TARGETS = {
     "google2011": Target(-55, 2, "load-variation-risk-balancing"),
     "google2011 --spiky": Target(2, 2, None),
 }
+LEAKS = "leaks"
 
 
 def drawn(data, draw, seed):
@@ -87,10 +89,23 @@ def report(draw, runs):
     return median(change) <= target.change and median(moved) <= target.moved and median(against_peer) <= 50
 
 
+def report_leaks(args):
+    """Returns whether no pod within its request was evicted."""
+    config, figures = load_config(args.config), ("nodes_out_of_memory", "kills", "leaking", "steady", "within_request")
+    runs = {
+        name: [LeakingCluster(config, seed, threshold).run() for seed in args.seeds]
+        for name, threshold in ((WITH_EVICTION, args.threshold), (YOURS, None))
+    }
+    print(f"\n{LEAKS}: a day of {NODES} nodes. The last three columns are evictions")
+    rows = [[name, *(span([run.get(figure, 0) for run in runs[name]]) for figure in figures)] for name in runs]
+    print_table(["POLICY", ">NODES OUT OF MEMORY", ">KUBELET KILLS", ">LEAKING", ">STEADY", ">WITHIN REQUEST"], rows)
+    return not any(run.get("within_request") for run in runs[WITH_EVICTION])
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--seeds", type=int, nargs="+", default=range(101, 106))
-    parser.add_argument("--draws", nargs="+", choices=TARGETS, default=TARGETS)
+    parser.add_argument("--draws", nargs="+", choices=[*TARGETS, LEAKS], default=[*TARGETS, LEAKS])
     parser.add_argument("--config", type=Path)
     parser.add_argument("--threshold", type=float, default=DEFAULT_THRESHOLDS, help="for both CPU and memory")
     parser.add_argument("--results", type=Path, help="keeps each run's figures; a run that is there is not repeated")
@@ -99,7 +114,10 @@ def main():
         parser.error("set LOADAWARE_TEST_DATA")
     args.data = Path(data)
     kept = json.loads(args.results.read_text()) if args.results and args.results.exists() else {}
-    met = [report(draw, [replay(args, draw, seed, kept) for seed in args.seeds]) for draw in args.draws]
+    met = [
+        report_leaks(args) if draw == LEAKS else report(draw, [replay(args, draw, seed, kept) for seed in args.seeds])
+        for draw in args.draws
+    ]
     return not all(met)
 
 

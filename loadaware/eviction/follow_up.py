@@ -14,6 +14,7 @@ from loadaware.eviction.hot_nodes import Heat, nodes_named
 from loadaware.eviction.ledger import LONGEST_BACKOFF, Eviction, Ledger, node_key
 from loadaware.eviction.payoff import PayoffReview
 from loadaware.eviction.settings import HOUR, EvictionSettings
+from watcher.snapshot import CPU
 
 # The API server gives up on a request after a minute, so an eviction that has not shown by now never will.
 _DOUBT_SECONDS: Final = 120.0
@@ -146,4 +147,6 @@ def _was_futile(eviction: Eviction, node: Nodes) -> bool:
         return False
     resource, use = eviction.resource, node.utilization(eviction.resource)
     fall = (eviction.use[RESOURCES.index(resource)] - use) * node.allocatable(resource)
-    return bool(above(use, node.threshold(resource)) & (fall < _LEAST_EFFECT * eviction.usage.of(resource)))
+    # CPU that has risen by far is new load: no pod was short of CPU, so none was waiting for the room.
+    change = abs(fall) if resource == CPU else fall
+    return bool(above(use, node.threshold(resource)) & (change < _LEAST_EFFECT * eviction.usage.of(resource)))

@@ -95,7 +95,7 @@ class MemoryWatch:
 
     def _is_suspect(self, pod: Pod, memory: float) -> bool:
         node = self._cluster.nodes.get(pod.node_name)
-        if node is None or pod.terminating or not node.allocatable.get(MEMORY):
+        if node is None or not node.allocatable.get(MEMORY):
             return False
         return memory > max(pod.demand.requests.get(MEMORY, 0.0), _NOTABLE * node.allocatable[MEMORY])
 
@@ -108,10 +108,11 @@ def _trend(times: FloatArray, sizes: FloatArray, notable: float) -> Growth:
     while seconds >= shortest > 0:
         thirds = np.diff(np.interp(np.linspace(times[-1] - seconds, times[-1], _FEWEST_SAMPLES), times, kept))
         amount = float(thirds.sum())
-        if thirds.min() > _LEAST_IN_A_THIRD * amount:
-            if amount >= notable:
-                return Growth("leak", amount, seconds)
-            if amount / seconds * HOUR >= notable:
-                found = Growth("unclear")
+        even = thirds.min() > _LEAST_IN_A_THIRD * amount
+        if even and amount >= notable:
+            return Growth("leak", amount, seconds)
+        # Among few samples, one that the source repeats makes even growth look like a step.
+        if (even or len(times) < 2 * _FEWEST_SAMPLES) and amount / seconds * HOUR >= notable:
+            found = Growth("unclear")
         seconds /= 2
     return found

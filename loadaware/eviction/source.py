@@ -49,6 +49,10 @@ class Candidate:
     move: Move | None = None
 
     @property
+    def stays(self) -> bool:
+        return not (self.move or self.pod.terminating)
+
+    @property
     def memory_above_request(self) -> float:
         return self.usage.memory - self.pod.demand.requests.get(MEMORY, 0.0)
 

@@ -180,7 +180,7 @@ class VictimSelector:
         return able
 
     def _why_not(self, source: Source, resource: str) -> Blocker | None:
-        if resource == MEMORY and (leak := next((leak for leak in source.leaks if not leak.move), None)):
+        if resource == MEMORY and (leak := next((leak for leak in source.leaks if leak.stays), None)):
             return Blocker("neighbour leaks", f"{leak.pod.key} would fill the room")
         if resource == CPU and self.pause and not source.hot.overflows:
             return Blocker("stopped", self.pause.reason)
@@ -211,7 +211,7 @@ class VictimSelector:
 
     def _appraisal(self, source: Source) -> Appraisal | None:
         """None without history, once the pool has grown for this very heat, and while a saturated node is relieved."""
-        name, staying = source.hot.name, (pod for pod in source.candidates if not (pod.move or pod.pod.terminating))
+        name, staying = source.hot.name, (pod for pod in source.candidates if pod.stays)
         pods = [(candidate.pod, candidate.usage.cpu) for candidate in staying if CPU in candidate.shares]
         shown = source.excess(CPU) - source.hidden
         if source.hot.overflows or shown <= 0 or name not in self.cluster.nodes or not mostly_known(self.history, pods):
@@ -258,7 +258,7 @@ class VictimSelector:
 
 def _possible_leak(source: Source, victim: Candidate) -> Candidate | None:
     """A pod that stays, is further above its request than the victim, and has not been seen to be steady."""
-    unclear = (pod for pod in source.candidates if pod.growth.kind == "unclear" and not pod.move)
+    unclear = (pod for pod in source.candidates if pod.growth.kind == "unclear" and pod.stays)
     return next((pod for pod in unclear if pod.memory_above_request > victim.memory_above_request), None)
 
 

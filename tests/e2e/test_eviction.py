@@ -1,13 +1,22 @@
 """Eviction with the real API server, controller manager, scheduler and Prometheus."""
 
+import base64
 import json
+import ssl
+import subprocess
+import threading
+import time
 from collections import Counter
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+import trustme
 
-from tests.support import objects
+from loadaware.eviction.protection import OPT_IN
+from tests.support import objects, programs
 from tests.support.daemon import run_loadaware
 from tests.support.eviction import (
+    GIB,
     HotCluster,
     budget,
     export_usage,
@@ -97,6 +106,11 @@ def test_a_hot_node_sheds_pods_within_their_budget_until_it_is_cool(
     assert {("Pod", "EvictedFromHotNode"), ("Node", "EvictedFromHotNode"), ("Node", "NodeCooled")} <= reasons_of_events(
         api
     )
+    described = subprocess.check_output(
+        [programs.program("kubectl"), "--kubeconfig", api.kubeconfig, "describe", "deployment", "web"], text=True
+    )
+    assert "EvictedFromHotNode" in described
+    assert "loadaware.io/evict" in described
     assert "admits pods up to 100%" in final["warnings"][0]
 
 
@@ -153,6 +167,71 @@ def test_a_429_is_recorded_and_another_victim_goes(cluster, start_daemon):
     assert ("Pod", "EvictionBlocked") in reasons_of_events(api)
 
 
+class Migrating(BaseHTTPRequestHandler):
+    """KubeVirt's admission webhook: it starts a live migration, and refuses the eviction with 429."""
+
+    def do_POST(self):
+        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["request"]
+        self.server.migrating.add(request["name"])
+        status = {"code": 429, "message": f'Eviction triggered evacuation of VMI "default/{request["name"]}"'}
+        response = {"uid": request["uid"], "allowed": False, "status": status}
+        self.send_response(200)
+        body = json.dumps({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response})
+        self.send_header("Content-Type", "application/json")
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body.encode())
+
+
+@pytest.fixture
+def migrating(control_plane):
+    """The names of the pods whose migration was started."""
+    authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    with ThreadingHTTPServer(("127.0.0.1", 0), Migrating) as server:
+        server.socket, server.migrating = context.wrap_socket(server.socket, server_side=True), set()
+        threading.Thread(target=server.serve_forever).start()
+        bundle = base64.b64encode(authority.cert_pem.bytes()).decode()
+        webhook = {
+            "name": "eviction-interceptor.example.com",
+            "clientConfig": {"url": f"https://127.0.0.1:{server.server_port}/", "caBundle": bundle},
+            "rules": [{"operations": ["*"], "apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods/eviction"]}],
+            "sideEffects": "NoneOnDryRun",
+            "admissionReviewVersions": ["v1"],
+        }
+        kind = {"apiVersion": "admissionregistration.k8s.io/v1", "kind": "ValidatingWebhookConfiguration"}
+        try:
+            control_plane.create(kind | {"metadata": {"name": "migrating"}, "webhooks": [webhook]})
+            yield server.migrating
+        finally:
+            server.shutdown()
+
+
+def test_a_migration_that_a_webhook_starts_counts_as_an_eviction(migrating, cluster, start_daemon):
+    cluster.add_pods()
+    cluster.heat()
+    daemon = start_daemon(*FLAGS, "--eviction=enforce", config={"eviction": {"cooldown": "1s"}})
+    wait_for(lambda: len(migrating) >= 2)
+    wait_for_passes(daemon, 6)
+    assert len(migrating) == daemon.metric("loadaware_evictions_total", result="handed-over") == 2
+
+
+def test_a_leak_is_named_and_restarted_and_its_neighbours_stay(cluster, start_daemon):
+    began = time.time()
+    cluster.add_pods("steady", 6, 0.01, uses=4 * GIB, memory="3Gi")
+    cluster.add_pods("leaker", 1, 0.01, uses=lambda now: (64 + (now - began) / 2) * GIB, annotations={OPT_IN: "true"})
+    for node, share in (("hot", 1.03), ("b", 0.4), ("c", 0.4)):
+        cluster.exporter.set(node, 0.2, share / objects.RESERVED["memory"])
+    # Pods are sampled five times in this, and each sample should be of a new scrape.
+    daemon = start_daemon("--evict-after=4s", "--stale-after=20s", "--eviction=enforce")
+    wait_for(cluster.evicted)
+    wait_for_passes(daemon)
+    assert cluster.evicted() == ["leaker-0"]
+    assert {("Pod", "MemoryLeak"), ("ReplicaSet", "EvictedFromHotNode")} <= reasons_of_events(cluster.api)
+    assert daemon.metric("loadaware_eviction_leaking_pods", namespace="default") == 1
+    assert "Leak: default/leaker-0: its memory has grown by" in run_loadaware("evict", "--url", daemon.url).stdout
+
+
 def test_the_taint_follows_the_heat_and_leaves_other_taints_alone(cluster, start_daemon):
     api = cluster.api
     api.patch("Node", "hot", {"spec": {"taints": [THEIRS]}})
@@ -175,6 +254,11 @@ def test_the_taint_follows_the_heat_and_leaves_other_taints_alone(cluster, start
     wait_for_stop(daemon, "stale-metrics")
 
     daemon.kill()
+    api.patch("Node", "hot", {"spec": {"taints": [OURS, THEIRS]}})
+    turned_off = start_daemon("--eviction=off")
+    wait_for_taints(THEIRS)
+    turned_off.kill()
+
     api.patch("Node", "hot", {"spec": {"taints": [OURS, THEIRS]}})
     api.patch("Node", "b", {"spec": {"taints": [OURS]}})
     assert "from b, hot" in run_loadaware("evict", "--clear-taints", "--kubeconfig", api.kubeconfig).stdout

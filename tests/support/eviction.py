@@ -148,7 +148,7 @@ class HotWorld(World):
         self.cluster.set_pod(msgspec.structs.replace(pod, node_name=node, **running))
 
 
-def export_usage(exporter, name, share):
+def export_usage(exporter, name, share, memory=2**27):
     """As a kubelet gives it with no relabelling: the container, the sandbox and the pod's own cgroup; no node label."""
     began = time.time()
     for labels, cores in (
@@ -158,7 +158,7 @@ def export_usage(exporter, name, share):
     ):
         labels |= {"namespace": "default", "pod": name}
         exporter.set_series("container_cpu_usage_seconds_total", lambda now, r=cores: (now - began) * r, **labels)
-        exporter.set_series("container_memory_working_set_bytes", 2**27 if cores else 0, **labels)
+        exporter.set_series("container_memory_working_set_bytes", memory if cores else 0, **labels)
 
 
 class HotCluster:
@@ -172,12 +172,12 @@ class HotCluster:
         for name in ("hot", "b", "c"):
             exporter.set(name, 0.2, 0.1)
 
-    def add_pods(self, app="web", count=10, share=0.06, **fields):
+    def add_pods(self, app="web", count=10, share=0.06, uses=2**27, **fields):
         """With an owner that does not exist, so nothing replaces them, and no kubelet, so they stay terminating."""
         fields |= {"node": "hot", "running_since": time.time() - 3600, "owner": ("ReplicaSet", app)}
         self.api.create_all([objects.pod(f"{app}-{n}", labels={"app": app}, **fields) for n in range(count)])
         for n in range(count):
-            export_usage(self.exporter, f"{app}-{n}", share)
+            export_usage(self.exporter, f"{app}-{n}", share, uses)
         for _ in range(3):
             self.prometheus.wait_for_scrape()
 

@@ -84,6 +84,11 @@ def test_after_a_restart_neighbours_wait_until_a_large_pod_has_shown_that_it_is_
     assert [move.pod.name for move in grow(world, "large", [64])] == ["steady-0"]
 
 
+def test_a_repeated_sample_does_not_make_a_leak_look_steady():
+    world = full_node({"leaker": (64, 5)} | STEADY, elsewhere=0.4)
+    assert {move.pod.name for move in grow(world, "leaker", [64, 64, 65, 65, 66, 66, 67, 67])} == {"leaker"}
+
+
 @pytest.mark.parametrize(
     ("sizes", "every", "leaks"),
     [
