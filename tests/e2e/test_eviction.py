@@ -228,7 +228,7 @@ def test_a_leak_is_named_and_restarted_and_its_neighbours_stay(cluster, start_da
     wait_for_passes(daemon)
     assert cluster.evicted() == ["leaker-0"]
     assert {("Pod", "MemoryLeak"), ("ReplicaSet", "EvictedFromHotNode")} <= reasons_of_events(cluster.api)
-    assert daemon.metric("loadaware_eviction_leaking_pods", namespace="default") == 1
+    assert daemon.metric("loadaware_eviction_leaking_pods", workload_namespace="default") == 1
     assert "Leak: default/leaker-0: its memory has grown by" in run_loadaware("evict", "--url", daemon.url).stdout
 
 

@@ -5,7 +5,7 @@ import time
 import msgspec
 import numpy as np
 
-from loadaware.core.cluster.hot import above
+from loadaware.core.cluster.hot import DEFAULT_THRESHOLDS, above
 from loadaware.core.cluster.mirror import Mirror
 from loadaware.core.cluster.usage import Usage
 from loadaware.core.cluster.view import Nodes
@@ -95,11 +95,10 @@ class HotWorld(World):
     def pools(self):
         pools, nodes = Pools(self.placer, Mirror(NodeScoreObject)), Nodes.all(self.cluster)
         for manifest in self.node_scores:
-            flags = {
-                key: dict.fromkeys(nodes.subset(above(nodes.utilization(resource), spec["evictThreshold"])).names(), 1)
-                for key, resource in (("cpu", "cpu"), ("mem", "memory"))
-                if (spec := manifest["spec"].get(key))
-            }
+            flags = {}
+            for key, resource in (("cpu", "cpu"), ("mem", "memory")):
+                threshold = manifest["spec"].get(key, {}).get("evictThreshold", DEFAULT_THRESHOLDS[resource])
+                flags[key] = dict.fromkeys(nodes.subset(above(nodes.utilization(resource), threshold)).names(), 1)
             status = {"nodeNeedEvict": flags, "updateTime": objects.timestamp(self.now)}
             pools.objects.set(msgspec.convert(manifest | {"status": status}, NodeScoreObject))
         pools.refresh(300)

@@ -10,7 +10,7 @@ import numpy as np
 from loadaware.base.arrays import FloatArray, round_half_up, share
 from loadaware.base.changes import Changes
 from loadaware.core.cluster import wire
-from loadaware.core.cluster.hot import HYSTERESIS, SATURATED, above
+from loadaware.core.cluster.hot import DEFAULT_THRESHOLDS, HYSTERESIS, SATURATED, above
 from loadaware.core.cluster.load import RESOURCES
 from loadaware.core.cluster.matching import parse_selector, selects
 from loadaware.core.cluster.mirror import Mirror
@@ -45,7 +45,7 @@ class Pool:
     # The nodes that it selects, with or without fresh data. Names, since rows can change hands between refreshes.
     names: list[str]
     has_selector: bool
-    # By resource, for those in the spec: the threshold, and the current use of the nodes that need relief.
+    # By resource, for those that it flags: the threshold, and the current use of the nodes that need relief.
     thresholds: dict[str, float]
     flagged: dict[str, dict[str, float]]
     # The nodes that have been saturated for a part of that time, and are still above their CPU threshold.
@@ -76,15 +76,17 @@ class Pools:
 
     def refresh(self, evict_after: float) -> None:
         everything = Nodes.all(self._placer.cluster)
-        pools = [self._pool(source, everything, evict_after) for source in self.objects.items.values()]
+        sources = self.objects.items.values()
+        # A pool leaves what it omits to the object with no selector. Without one, the defaults hold.
+        fallback = DEFAULT_THRESHOLDS if all(map(_selector_of, sources)) else {}
+        pools = [self._pool(source, everything, evict_after, fallback) for source in sources]
         self.current = {pool.name: pool for pool in pools}
         for resource in RESOURCES:
             everything.cluster.thresholds.set(resource, _thresholds_by_row(everything.cluster, pools, resource))
         self.refreshes.announce()
 
-    def _pool(self, source: NodeScoreObject, everything: Nodes, evict_after: float) -> Pool:
-        annotations = source.metadata.annotations or {}
-        text, profile_name = annotations.get(NODE_SELECTOR, "").strip(), annotations.get(PROFILE, "").strip()
+    def _pool(self, source: NodeScoreObject, everything: Nodes, evict_after: float, fallback: dict[str, float]) -> Pool:
+        text, profile_name = _selector_of(source), (source.metadata.annotations or {}).get(PROFILE, "").strip()
         profile, problem = self._placer.profile_named(profile_name or None), ""
         selected = np.zeros(len(everything), bool)
         try:
@@ -97,7 +99,7 @@ class Pools:
             selected = everything.derive(("pool", text), lambda node: selects(selector, node.labels)) > 0
 
         nodes = everything.subset(selected)
-        thresholds = {resource: spec.evict_threshold for resource, spec in _resource_specs(source) if spec}
+        thresholds = fallback | _own_thresholds(source)
         flagged = {
             resource: self._flag(source, nodes, resource, threshold, evict_after)
             for resource, threshold in thresholds.items()
@@ -134,9 +136,9 @@ def _thresholds_by_row(cluster: Cluster, pools: Iterable[Pool], resource: str) -
     """A pool's threshold beats that of an object with no selector. Among equals the highest holds. NaN without any."""
     of_pools, of_all_nodes = (cluster.rows.column(fill=np.nan).values for _ in range(2))
     for pool in pools:
-        if resource in pool.thresholds:
+        if threshold := _own_thresholds(pool.source).get(resource):
             highest, rows = of_pools if pool.has_selector else of_all_nodes, cluster.rows.find(pool.names)
-            highest[rows] = np.fmax(highest[rows], pool.thresholds[resource])
+            highest[rows] = np.fmax(highest[rows], threshold)
     return np.where(np.isnan(of_pools), of_all_nodes, of_pools)
 
 
@@ -160,9 +162,17 @@ def status_of(pool: Pool, cluster: Cluster, reference_requests: wire.Quantities)
     return NodeScoreStatus(
         resource_node_score=_by_name(names, 100 * free / sum(weights.values())),
         scheduler_node_score=_by_name(names, pool.profile.score(reference, nodes).total),
-        node_need_evict=NeedEvict(pool.flagged.get(CPU, {}), pool.flagged.get(MEMORY, {})),
+        node_need_evict=NeedEvict(*(pool.flagged[name] if spec else {} for name, spec in _resource_specs(pool.source))),
         update_time=datetime.fromtimestamp(int(nodes.now - nodes.sample_age().max()), UTC),
     )
+
+
+def _selector_of(source: NodeScoreObject) -> str:
+    return (source.metadata.annotations or {}).get(NODE_SELECTOR, "").strip()
+
+
+def _own_thresholds(source: NodeScoreObject) -> dict[str, float]:
+    return {resource: spec.evict_threshold for resource, spec in _resource_specs(source) if spec}
 
 
 def _resource_specs(source: NodeScoreObject) -> Iterable[tuple[str, ResourceSpec | None]]:

@@ -34,7 +34,8 @@ class EvictionMetrics:
         self._spared = gauge("spared_nodes", "Hot nodes that the last plan leaves alone, since no move is worth it")
         self._saved = gauge("saved_seconds", "The mean hot time that the latest evictions saved in the hour after")
         self._cost = gauge("cost_seconds", "The mean hot time that those evictions had to save")
-        self._leaks = gauge("leaking_pods", "Pods that leak memory on hot nodes", "namespace")
+        # A scrape adds a label `namespace` of its own.
+        self._leaks = gauge("leaking_pods", "Pods that leak memory on hot nodes", "workload_namespace")
         self._last_pass = gauge("last_pass_timestamp_seconds", "When the last pass ended")
         for result in ("evicted", "handed-over", "budget", "gone", "error"):
             self.results.labels(result)

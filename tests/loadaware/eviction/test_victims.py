@@ -320,7 +320,13 @@ class TestPools:
         for resource in left_out:
             del batch["spec"][resource]
         assert list(self.world(score(0.75), batch).moves()) == ["p"]
-        assert self.world(batch).moves() == {}
+        everyone = score(0.75)
+        del everyone["spec"]["cpu"]
+        assert self.world(everyone, batch).moves() == {}
+
+    def test_a_pool_with_no_thresholds_and_no_default_goes_by_those_of_hot(self):
+        world = self.world(objects.node_score("batch", annotations={"loadaware.io/node-selector": "pool=batch"}))
+        assert [(node.thresholds, node.summary) for node in world.plan().nodes] == [({"cpu": 0.8}, "1 to evict")]
 
     @pytest.mark.parametrize(
         ("selector", "cause"), [("pool in batch", "not a label requirement"), ("pool=bach", "matches no node")]

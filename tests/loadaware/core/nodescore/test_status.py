@@ -92,7 +92,7 @@ def test_a_pool_is_scored_by_the_profile_that_it_names():
         (0.9, [0.6, 0.7], (0.7, 0.9)),
         (0.7, [None], (0.7, 0.7)),
         (0.7, [None, 0.6], (0.6, 0.7)),
-        (None, [0.6], (0.6, 0.8)),
+        (None, [0.6, None], (0.6, 0.8)),
     ],
 )
 def test_each_node_gets_the_threshold_of_its_pools_or_else_of_the_default(everyone, pools, expected):
@@ -104,7 +104,8 @@ def test_each_node_gets_the_threshold_of_its_pools_or_else_of_the_default(everyo
     world.add_node("in", labels={"pool": "batch"})
     world.add_node("out")
     found = Pools(world.placer, Mirror(NodeScoreObject))
-    found.objects.set(manifest("default", everyone))
+    if everyone:
+        found.objects.set(manifest("default", everyone))
     found.objects.set(manifest("typo", 0.5, {"loadaware.io/node-selector": "pool in batch"}))
     for n, threshold in enumerate(pools):
         found.objects.set(manifest(f"p{n}", threshold, {"loadaware.io/node-selector": "pool=batch"}))
