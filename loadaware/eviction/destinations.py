@@ -114,12 +114,11 @@ class Destinations:
         return nodes.subset(left), turned_down
 
     def _ceilings(self, profile: Profile, nodes: Nodes) -> list[FloatArray]:
-        ceilings = []
-        for resource in RESOURCES:
-            # The profile's filters go by an estimate, but the node will feel the measured use.
-            admitted = min((plugin.usage_threshold(resource) for plugin in profile.at["filter"]), default=100) / 100
-            ceilings.append(np.minimum(nodes.threshold(resource) - self._headroom, admitted))
-        return ceilings
+        # The profile's filters go by an estimate, but the node will feel the measured use.
+        return [
+            np.minimum(nodes.threshold(resource) - self._headroom, profile.admits_up_to(resource, 1.0))
+            for resource in RESOURCES
+        ]
 
     def _successor(self, pod: Pod) -> Pod:
         pending = {"node_name": "", "phase": "Pending", "started_at": 0.0, "scheduler_name": self._scheduler_of(pod)}

@@ -132,11 +132,10 @@ def mismatches(pool: Pool) -> Iterator[str]:
     if pool.profile is None:
         return
     for resource, threshold in pool.thresholds.items():
-        admitted = min((plugin.usage_threshold(resource) for plugin in pool.profile.at["filter"]), default=100)
-        if admitted > threshold * 100 + 1e-6:
+        if (admitted := pool.profile.admits_up_to(resource, threshold)) > threshold + 1e-6:
             yield (
                 f"NodeScore {pool.name} evicts above {threshold:.0%} {resource}, "
-                f"but profile {pool.profile.name} admits pods up to {admitted:g}%"
+                f"but profile {pool.profile.name} admits pods up to {admitted:.0%}"
             )
 
 

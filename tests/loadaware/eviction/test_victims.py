@@ -11,6 +11,7 @@ from tests.support import objects
 from tests.support.eviction import SIZE, HotWorld, score
 
 NO_FILTER = {"profiles": [{"plugins": {"filter": {"disabled": [{"name": "*"}]}}}]}
+UP_TO_80 = {"profiles": [{"pluginConfig": [{"name": "Overload", "args": {"usageThresholds": {"cpu": 80}}}]}]}
 
 
 def ten_pods(world, node="hot", app="web"):
@@ -181,7 +182,7 @@ class TestDestinations:
 
     @pytest.mark.parametrize(("use", "requests"), [(0.2, "100m"), (0.05, "2")])
     def test_the_profiles_filter_has_a_veto_by_use_and_by_estimate(self, use, requests):
-        world = HotWorld(0.95, hot=0.99, b=0.65)
+        world = HotWorld(0.95, UP_TO_80, hot=0.96, b=0.65)
         world.run("p", "hot", use, requests=requests)
         assert world.reasons() == {"p": "no destination"}
 
@@ -211,7 +212,7 @@ class TestDestinations:
         assert world.plan().nodes[0].pods[0].detail == "other nodes: an autoscaler means to remove it (1)"
 
     def test_the_filter_sees_earlier_victims_in_a_large_cluster_too(self):
-        world = HotWorld(0.95, settings={"caps": {"perNode": 9}}, hot=1.0, b=0.765)
+        world = HotWorld(0.95, UP_TO_80, {"caps": {"perNode": 9}}, hot=1.0, b=0.765)
         for n in range(400):
             world.add_node(f"without-data-{n}", labels={"pool": "none"}, **SIZE)
         world.node_scores = [score(0.95, selector="!pool")]
