@@ -47,13 +47,13 @@ class Release:
         self._api, self._directory = control_plane, directory
         self._cluster = [f"--kubeconfig={control_plane.kubeconfig}", f"--namespace={self.namespace}"]
         self.webhook_port = free_port()
+        # The API server must never dial a Service's address, which is not ours on this machine.
+        self.loopback_webhook = {"port": self.webhook_port, "url": f"https://127.0.0.1:{self.webhook_port}"}
         control_plane.create_namespace(self.namespace, {"pod-security.kubernetes.io/enforce": "restricted"})
 
     def apply(self, values, *flags):
         """Installs or upgrades, and gives the notes."""
-        # The API server must never dial a Service's address, which is not ours on this machine.
-        loopback = {"port": self.webhook_port, "url": f"https://127.0.0.1:{self.webhook_port}"}
-        values = values | {"steering": values.get("steering", {}) | loopback}
+        values = values | {"steering": values.get("steering", {}) | self.loopback_webhook}
         return helm("upgrade", "--install", "loadaware", CHART, *self._cluster, *flags, values=values)
 
     def get(self, kind, name="loadaware"):
@@ -98,6 +98,7 @@ class LocalPod:
         for container in spec.get("initContainers", ()):
             self._run_to_end(container)
         self._container, *sidecars = spec["containers"]
+        self.environment = self._environment(self._container)
         if spec.get("restartPolicy") == "Never":
             self.log = self._run_to_end(self._container)
             return
@@ -151,6 +152,10 @@ class LocalPod:
         local = dict(each.split("=", 1) for each in self._localised(container, variables))
         return local | {"KUBECONFIG": str(self._kubeconfig)}
 
+    def stop(self):
+        for process in filter(None, [self.scheduler, self.daemon]):
+            process.stop()
+
     def metric(self, name, **labels):
         families = text_string_to_metric_families(requests.get(f"{self.url}/metrics", timeout=60).text)
         samples = (sample for family in families for sample in family.samples)
@@ -158,7 +163,7 @@ class LocalPod:
 
     def exec(self, *arguments):
         """As `kubectl exec` runs loadaware in the daemon's container."""
-        environment = os.environ | self._environment(self._container)
+        environment = os.environ | self.environment
         return subprocess.run([*LOADAWARE, *arguments], env=environment, capture_output=True, text=True, timeout=120)
 
     def _start_scheduler(self, container):
