@@ -1,4 +1,4 @@
-# Gangs, beside load-aware placement. Each member needs the label and the marker:
+# Gangs, beside load-aware placement. Each member needs the label, and the marker that the chart's webhook adds:
 #   metadata.labels:               {scheduling.x-k8s.io/pod-group: NAME}
 #   containers[].resources.limits: {loadaware.io/bind: "0"}
 # Members wait while the daemon is down. Other pods do not.

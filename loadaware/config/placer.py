@@ -20,12 +20,22 @@ def build_placer(config: Config, clock: Callable[[], float]) -> Placer:
     thresholds = {
         name: signal.overload_threshold for name, signal in signals.items() if signal.overload_threshold is not None
     }
-    placer = Placer(Context(cluster, History(settings.history, cluster), thresholds), Feasibility(cluster))
+    context = Context(
+        cluster, History(settings.history, cluster), thresholds, _minor(settings.second_scheduler.version)
+    )
+    placer = Placer(context, Feasibility(cluster))
     cluster.estimator = placer.estimate
     cluster.observers.append(placer)
     cluster.on_outcome.append(placer.unreserve_if_lost)
     placer.set_profiles(config.profiles)
     return placer
+
+
+def _minor(version: str | None) -> tuple[int, int] | None:
+    if version is None:
+        return None
+    major, minor, *_ = version.removeprefix("v").split(".")
+    return int(major), int(minor)
 
 
 def allow_for_other_pods(placer: Placer) -> ExpectedDaemonSets:

@@ -4,8 +4,9 @@ Two schedulers do not see each other's choices until those are bound. If both ta
 fails one of the two pods. The default scheduler cannot be told to wait, so ours goes elsewhere, or waits.
 """
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterable, Mapping
+from functools import cache, partial
 from itertools import islice
 from typing import Final, Literal
 
@@ -36,6 +37,8 @@ BURST_PATIENCE: Final = 5
 LONGEST_YIELD: Final = 60
 # The reserved room is worked out over all nodes, so it is reused for this long unless more pods or room appear.
 _REUSE_FOR: Final = 0.1
+# Even then it is kept for a millisecond per this many nodes and kinds of pod, which caps that work near 5% of the time.
+_CELLS_PER_MILLISECOND: Final = 1000
 _MOST_KINDS: Final = 32
 # The default scheduler favours some nodes, so a node is taken to get up to twice its share of the pods.
 _UNEVENNESS: Final = 2
@@ -89,19 +92,18 @@ class Yield(Plugin[Settings]):
         self._opened_at = self._cluster.rows.column(fill=-np.inf)
         # By the states that were counted: when the room was worked out, and the room by resource and row.
         self._reserved: dict[tuple[_State, ...], tuple[float, dict[str, FloatArray]]] = {}
+        self._outdated: set[tuple[_State, ...]] = set()
         self._yielding_since: dict[str, float] = {}
         self._last_yielded = ("", -np.inf)
 
     def note_node(self, node: Node) -> None:
-        self._open(self._cluster.rows.index[node.name])
+        self._opened_at.values[self._cluster.rows.index[node.name]] = self._cluster.clock()
+        self._reserved.clear()
 
     def removed(self, pod: Pod, row: int) -> None:
         if pod.node_name and pod.uid not in self._cluster.pods:
-            self._open(row)
-
-    def _open(self, row: int) -> None:
-        self._opened_at.values[row] = self._cluster.clock()
-        self._reserved.clear()
+            self._opened_at.values[row] = self._cluster.clock()
+            self._outdated.update(self._reserved)
 
     def note_unbound(self, pod: Pod, waits: bool) -> None:
         if not waits:
@@ -110,7 +112,7 @@ class Yield(Plugin[Settings]):
             self._active_at = self._cluster.clock()
             self._rivals.update(pod, _state(pod, waits), self._active_at)
             if waits:
-                self._reserved.clear()
+                self._outdated.update(self._reserved)
 
     def note_refusal(self, pod: Pod, nodes: Nodes, verdict: Verdict) -> None:
         if yielded(verdict):
@@ -161,7 +163,10 @@ class Yield(Plugin[Settings]):
     def _reserved_room(self, states: tuple[_State, ...], now: float) -> dict[str, FloatArray]:
         """By resource and row: what others may take before they see a pod of ours there."""
         at, reserved = self._reserved.get(states, (-np.inf, {}))
-        if abs(now - at) > _REUSE_FOR:
+        cells = min(len(self._rivals.by_kind), _MOST_KINDS) * len(self._cluster.nodes)
+        age = abs(now - at)
+        if age >= cells // _CELLS_PER_MILLISECOND / 1000 and (age > _REUSE_FOR or states in self._outdated):
+            self._outdated.discard(states)
             nodes = Nodes(self._cluster, np.arange(len(self._cluster.rows.names)), now)
             opened = nodes.take(self._opened_at) > now - RETRY_WITHIN
             reserved = self._for_rivals(states, nodes, opened)
@@ -189,16 +194,19 @@ class Yield(Plugin[Settings]):
         rules = [replace(pod.constraints, affinity=None) if pod.of_daemon_set else pod.constraints for pod in examples]
         selections = node_rules.selected_within_limit(self._topology, rules)
         # By resource: the three terms of the formula.
-        terms: dict[str, FloatArray] = {}
+        terms = defaultdict[str, FloatArray](lambda: np.zeros((3, len(nodes))))
+        unrequested, on_some_node = cache(partial(_unrequested, nodes)), set(self._cluster.allocatable)
         for (state, pods), example, selected in zip(kinds, examples, selections, strict=True):
             requests = _requests(example)
+            if not requests.keys() <= on_some_node:
+                continue
             admitted = ~self._closed(example.constraints) & (True if selected is None else selected)
-            slots = np.min([np.floor(_unrequested(nodes, name) / size) for name, size in requests.items()], axis=0)
+            slots = np.floor(np.min([unrequested(resource) / amount for resource, amount in requests.items()], axis=0))
             fits = admitted[: len(nodes)] & (slots > 0) & (opened if state == "refused" else True)
             slots *= fits
             share = np.minimum(_UNEVENNESS * slots / max(slots.sum(), 1), 1)
             for resource, amount in requests.items() if fits.any() else ():
-                largest, shared, everything = terms.setdefault(resource, np.zeros((3, len(nodes))))
+                largest, shared, everything = terms[resource]
                 np.maximum(largest, fits * amount, out=largest)
                 shared += share * (len(pods) * amount)
                 everything += fits * (len(pods) * amount)

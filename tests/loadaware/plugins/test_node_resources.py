@@ -4,6 +4,7 @@ import pytest
 
 from tests.support.objects import pod
 from tests.support.plugin_world import PluginWorld
+from tests.support.world import World, as_pod, only
 from tests.support.topologies import container
 
 GPU = "example.com/gpu"
@@ -101,3 +102,14 @@ def test_fit_counts_pod_level_requests_and_pods_that_are_not_bound_yet():
 def test_balanced_allocation(resources, incoming, score):
     world = one_node("NodeResourcesBalancedAllocation", {"resources": resources})
     assert world.scores(pod("p", containers=[incoming])) == {"n": score}
+
+
+@pytest.mark.parametrize(("version", "evens", "skews"), [(None, 100, 62), ("v1.35.2", 100, 62), ("1.36", 87, 68)])
+def test_from_1_36_balanced_allocation_scores_the_change_that_the_pod_makes(version, evens, skews):
+    # Half of the CPU and none of the memory is requested, a balance of 75.
+    world = World(only("NodeResourcesBalancedAllocation") | {"secondScheduler": {"version": version}})
+    world.add_node("n", cpu=8, memory="8Gi")
+    world.add_pod("there", cpu=4, memory=None, node="n")
+    # 50 + (50 + 100 - 75) / 2, and 50 + (50 + 62 - 75) / 2
+    assert world.scores(as_pod(pod("p", cpu=None, memory="4Gi"))) == {"n": evens}
+    assert world.scores(as_pod(pod("p", cpu=2, memory=None))) == {"n": skews}
