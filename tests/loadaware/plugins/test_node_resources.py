@@ -4,8 +4,8 @@ import pytest
 
 from tests.support.objects import pod
 from tests.support.plugin_world import PluginWorld
-from tests.support.world import World, as_pod, only
 from tests.support.topologies import container
+from tests.support.world import World, as_pod, only
 
 GPU = "example.com/gpu"
 THREE = [{"name": "cpu"}, {"name": "memory"}, {"name": GPU}]
