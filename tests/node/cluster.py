@@ -18,6 +18,11 @@ class ControlPlaneForKubelets(ControlPlane):
     NAMES = (*ControlPlane.NAMES, "10.96.0.1", API_SERVER[0])
     SKIPPED_ADMISSION = "TaintNodesByCondition"
 
+    def _start(self, name, command, ready_url):
+        # For exec and port-forward it may dial only the loopback address that we give a node, never a guest's own.
+        flags = ["--kubelet-preferred-address-types=ExternalIP"] if name == "kube-apiserver" else []
+        return super()._start(name, [*command, *flags], ready_url)
+
 
 @contextmanager
 def two_nodes(directory):
@@ -48,7 +53,17 @@ def two_nodes(directory):
             return [each["status"] for each in conditions if each["type"] == "Ready"] == ["True", "True"]
 
         wait_for(both_ready, 600, interval=2)
+        for node in api.list("Node"):
+            _initialize(api, node)
         yield SimpleNamespace(api=api, guests=guests, prometheus=prometheus)
+
+
+def _initialize(api, node):
+    """As a cloud provider would: gives the node its outer address, and takes off the taint that waits for that."""
+    name, addresses = node["metadata"]["name"], node["status"]["addresses"]
+    outer = {"type": "ExternalIP", "address": "127.0.0.1"}
+    api.patch("Node", name, {"status": {"addresses": [*addresses, outer]}}, subresource="status")
+    api.patch("Node", name, {"spec": {"taints": None}})
 
 
 def _job(name, guests, port, path):

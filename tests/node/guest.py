@@ -10,7 +10,7 @@ from tests.support.process import Process, free_port
 
 # Addresses as a guest sees them. On the host they lead to loopback.
 API_SERVER, PROMETHEUS = ("10.0.2.100", 6443), ("10.0.2.101", 9090)
-KUBELET_PORT, EXPORTER_PORT, KUBELET_METRICS_PORT = 10250, 9100, 10255
+EXPORTER_PORT, KUBELET_METRICS_PORT = 9100, 10255
 KUBELET = {
     "apiVersion": "kubelet.config.k8s.io/v1beta1",
     "kind": "KubeletConfiguration",
@@ -40,14 +40,17 @@ class Guest(Process):
     def __init__(self, number, kernel, disk, directory, control_plane, reaches, link_port, exposed):
         self.node = f"node-{number}"
         # By the guest's port: the one on the host's loopback.
-        self.ports = exposed | {port: free_port() for port in (KUBELET_PORT, EXPORTER_PORT, KUBELET_METRICS_PORT)}
+        self.ports = exposed | {port: free_port() for port in (EXPORTER_PORT, KUBELET_METRICS_PORT)}
+        # The API server dials the port that the kubelet reports, so it is the same on both sides.
+        self._kubelet_port = free_port()
+        self.ports[self._kubelet_port] = self._kubelet_port
         forwards = [
             *(f"hostfwd=tcp:127.0.0.1:{outside}-:{inside}" for inside, outside in self.ports.items()),
             # A plain `tcp:` target would serve one connection only.
             *(f"guestfwd=tcp:{host}:{port}-cmd:busybox nc 127.0.0.1 {to}" for (host, port), to in reaches.items()),
         ]
         files = directory / f"{self.node}.tar"
-        _write_archive(files, _files(number, control_plane))
+        _write_archive(files, _files(number, control_plane, self._kubelet_port))
         link = f"socket,{'listen' if number == 1 else 'connect'}=127.0.0.1:{link_port}"
         command = [
             *qemu(kernel, f"file={disk},format=raw,snapshot=on", [files], f"NUMBER={number}"),
@@ -60,13 +63,13 @@ class Guest(Process):
         return f"127.0.0.1:{self.ports[port]}"
 
     def logs(self, namespace, pod, container):
-        """Straight from the kubelet, so that the API server never dials a guest's address."""
-        url = f"https://{self.address(KUBELET_PORT)}/containerLogs/{namespace}/{pod}/{container}"
+        """Straight from the kubelet, which works even when the cluster does not."""
+        url = f"https://{self.address(self._kubelet_port)}/containerLogs/{namespace}/{pod}/{container}"
         with urllib3.PoolManager(cert_reqs="CERT_NONE", timeout=60) as http:
             return http.request("GET", url).data.decode()
 
 
-def _files(number, control_plane):
+def _files(number, control_plane, kubelet_port):
     server = {"server": "https://{}:{}".format(*API_SERVER), "certificate-authority": "/etc/kubernetes/ca.pem"}
     kubeconfig = {
         "apiVersion": "v1",
@@ -81,7 +84,7 @@ def _files(number, control_plane):
     return {
         "etc/kubernetes/ca.pem": control_plane.ca_file.read_text(),
         "etc/kubernetes/kubeconfig": json.dumps(kubeconfig),
-        "etc/kubernetes/kubelet.json": json.dumps(KUBELET),
+        "etc/kubernetes/kubelet.json": json.dumps(KUBELET | {"port": kubelet_port}),
         "etc/cni/net.d/pods.conflist": json.dumps({"cniVersion": "0.4.0", "name": "pods", "plugins": [bridge]}),
     }
 

@@ -42,4 +42,6 @@ prometheus-node-exporter --collector.disable-defaults --collector.cpu --collecto
 kube-proxy --kubeconfig /etc/kubernetes/kubeconfig --cluster-cidr 10.244.0.0/16 --conntrack-max-per-core 0 \
   --nodeport-addresses 10.0.2.0/24 &
 until ctr version; do sleep 1; done
-exec kubelet --config /etc/kubernetes/kubelet.json --kubeconfig /etc/kubernetes/kubeconfig --node-ip "192.168.77.$NUMBER"
+# With an external cloud provider the kubelet leaves the node's addresses alone, so the test can add its own.
+exec kubelet --config /etc/kubernetes/kubelet.json --kubeconfig /etc/kubernetes/kubeconfig \
+  --node-ip "192.168.77.$NUMBER" --cloud-provider external

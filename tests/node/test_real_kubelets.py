@@ -1,6 +1,11 @@
 """The image and the chart on two real kubelets. The host's load shows as the guests', so leave the machine alone."""
 
+import json
+import os
+import subprocess
+import sys
 import time
+from pathlib import Path
 
 import pytest
 import requests
@@ -10,12 +15,14 @@ from tests.node.cluster import API_NODE_PORT, WEBHOOK_NODE_PORT, two_nodes
 from tests.node.guest import PROMETHEUS
 from tests.support import objects
 from tests.support.chart import CHART, helm
+from tests.support.programs import program
 from tests.support.waiting import wait_for
 
 # A kubelet signs its own certificate.
 pytestmark = [pytest.mark.timeout(3600), pytest.mark.filterwarnings("ignore:Unverified HTTPS request")]
 
 HOT, COOL, NAMESPACE = "node-1", "node-2", "shop"
+REPLICAS = "app.kubernetes.io/instance=loadaware"
 THRESHOLD = 0.8
 BURN = 0.35
 BURNER = ["busybox", "sh", "-c", "while :; do :; done"]
@@ -30,8 +37,10 @@ def values(webhook_address):
         "source": {"prometheus": "http://{}:{}".format(*PROMETHEUS)},
         "steering": {"url": f"https://{webhook_address}", "timeoutSeconds": 10},
         "eviction": "enforce",
-        "nodeScores": {"default": {"cpu": {"evictThreshold": THRESHOLD}}},
+        "capacity": "enforce",
+        "nodeScores": {"default": {"cpu": {"evictThreshold": THRESHOLD}, "maxNodes": 2}},
         "config": {
+            "capacity": {"image": f"{build.BUSYBOX}:{build.TAG}"},
             "evictAfter": "1m",
             "metricProvider": {"rateRange": "1m"},
             "history": {"interval": "1m", "lookback": "1d"},
@@ -68,7 +77,7 @@ def node_ports():
 def cluster(tmp_path):
     with two_nodes(tmp_path) as running:
         yield running
-        for pod in running.api.list("Pod", "loadaware"):
+        for pod in running.api.list("Pod", "loadaware", labelSelector=REPLICAS):
             print(running.guests[0].logs("loadaware", pod["metadata"]["name"], "loadaware")[-6000:])
 
 
@@ -82,13 +91,19 @@ def test_a_hot_node_is_avoided_and_then_relieved(cluster):
 
     def ask(path, body=None):
         try:
-            reply = requests.request(
-                "POST" if body else "GET", f"http://{first.address(API_NODE_PORT)}{path}", json=body, timeout=30
-            )
+            url, token = f"http://{first.address(API_NODE_PORT)}{path}", {"Authorization": f"Bearer {api.token}"}
+            reply = requests.request("POST" if body else "GET", url, json=body, headers=token, timeout=30)
         except requests.RequestException as error:
             raise AssertionError(error) from None
         assert reply.ok, reply.text
         return reply.json()
+
+    def kubectl(*arguments):
+        """Gives the exit status and all output. The plugin is found beside this Python."""
+        path = [str(Path(program("kubectl")).parent), str(Path(sys.executable).parent), os.environ["PATH"]]
+        environment = os.environ | {"PATH": os.pathsep.join(path), "KUBECONFIG": str(api.kubeconfig)}
+        done = subprocess.run(["kubectl", *arguments], env=environment, capture_output=True, text=True, timeout=600)
+        return done.returncode, done.stdout + done.stderr
 
     def cpu():
         return {node["name"]: node["cpu"] for node in ask("/api/v1/nodes")["nodes"] if node["state"] == "fresh"}
@@ -149,5 +164,46 @@ def test_a_hot_node_is_avoided_and_then_relieved(cluster):
     assert step("its replacement runs", lambda: running("burner", 2)) == [(HOT, "loadaware"), (COOL, "loadaware")]
     cooled = step("the node has cooled", lambda: (use := cpu()).get(HOT, 1) < THRESHOLD and use)
     assert cooled[COOL] < THRESHOLD
-    (pod,) = api.list("Pod", "loadaware")
-    assert [each["restartCount"] for each in pod["status"]["containerStatuses"]] == [0, 0]
+    (replica,) = api.list("Pod", "loadaware", labelSelector=REPLICAS)
+    assert [container["restartCount"] for container in replica["status"]["containerStatuses"]] == [0, 0]
+
+    def floor_is_held():
+        (held,) = api.list("Deployment", "loadaware", labelSelector="loadaware.io/placeholder")
+        pods = api.list("Pod", "loadaware", labelSelector="loadaware.io/placeholder")
+        nodes = sorted({pod["spec"]["nodeName"] for pod in pods if pod["status"]["phase"] == "Running"})
+        assert len(nodes) == held["spec"]["replicas"] > 0, pods
+        return nodes
+
+    step("the placeholders run, one to a node", floor_is_held)
+
+    # What follows starts more Pythons under emulation, which need the burners' CPU.
+    api.delete("Deployment", "burner", NAMESPACE)
+    tenant = api.list("Pod", NAMESPACE, labelSelector="app=web")[0]["metadata"]["name"]
+    fetch = ("exec", "-n", NAMESPACE, tenant, "--", "busybox", "wget", "-qO-")
+    daemon = f"http://{replica['status']['podIP']}:2020"
+    assert kubectl(*fetch, f"{daemon}/healthz")[0] == 0
+    assert "401" in kubectl(*fetch, f"{daemon}/api/v1/nodes")[1]
+
+    status, top = kubectl("loadaware", "top")
+    assert status == 0 and HOT in top and COOL in top, top
+    doctor = kubectl("loadaware", "doctor")[1]
+    print(doctor)
+    assert "the API server reaches the webhook" in doctor and "a daemon answers" in doctor
+
+    api.patch("Deployment", "loadaware", {"spec": {"replicas": 2}}, "loadaware")
+    step(
+        "a follower is ready",
+        lambda: api.get("Deployment", "loadaware", "loadaware")["status"].get("readyReplicas") == 2,
+    )
+    pods = api.list("Pod", "loadaware", labelSelector=REPLICAS)
+    (follower,) = (pod for pod in pods if pod["metadata"]["uid"] != replica["metadata"]["uid"])
+
+    def ask_follower(path):
+        header = f"--header=Authorization: Bearer {api.token}"
+        status, output = kubectl(*fetch, header, f"http://{follower['status']['podIP']}:2020{path}")
+        assert status == 0, output
+        return json.loads(output)
+
+    # The leader answers these only if the follower proves to it that it is a replica.
+    assert [ask_follower(f"/api/v1/findings{end}")["leader"] for end in ("", "/leader")] == [False, True]
+    assert [(past["node"], past["landedOn"]) for past in ask_follower("/api/v1/evictions")["recent"]] == [(HOT, COOL)]
