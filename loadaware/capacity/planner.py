@@ -10,6 +10,7 @@ from loadaware.capacity.floor import Floor, Limit, next_floor
 from loadaware.capacity.need import PATIENCE, Need, Sizing
 from loadaware.capacity.node_size import size_to_demand
 from loadaware.capacity.pools import NodePool, takes_pods
+from loadaware.capacity.survey import Survey
 from loadaware.core.cluster.view import Nodes
 from loadaware.core.history.model import History
 from watcher.snapshot import CPU
@@ -32,7 +33,7 @@ class Planner:
 
     def __init__(self, history: History, patience: float = PATIENCE) -> None:
         """`patience` is how long a peak keeps its nodes, in seconds."""
-        self._history, self._patience = history, patience
+        self.survey, self._patience = Survey(history), patience
         # By pool, with the time from which each has followed it.
         self._sizings: dict[str, tuple[Sizing, float]] = {}
 
@@ -44,7 +45,7 @@ class Planner:
         nodes = Nodes(pool.nodes.cluster, pool.nodes.rows, pool.nodes.cluster.clock())
         nodes = nodes.subset(nodes.allocatable(CPU) > 0)
         if pool.name not in self._sizings:
-            self._sizings[pool.name] = (Sizing(self._history, self._patience), nodes.now)
+            self._sizings[pool.name] = (Sizing(self.survey, self._patience), nodes.now)
         sizing, followed_since = self._sizings[pool.name]
 
         size = None

@@ -151,6 +151,8 @@ class CapacityService(Job):
         self._passes += 1
         reports = []
         for pool in pools:
+            async for _ in paced(self._planner.survey.prepare(pool.nodes)):
+                pass
             await give_way()
             deployment = (stored or {}).get(deployment_name(pool.name))
             plan = self._planner.plan(pool, deployment.floor if deployment else Floor())
