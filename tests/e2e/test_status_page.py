@@ -137,11 +137,12 @@ async def test_an_eviction_that_was_not_needed_gets_no_credit_for_a_cool_node(pa
 
 
 async def test_an_engineer_woken_at_night_sees_the_trend_the_heat_and_the_right_names(page):
-    cluster = bare_cluster([(0.97, 0.3), (0.2, 0.2)], scrape_interval=1)
+    cluster = bare_cluster([(0.5, 0.3), (0.2, 0.2)], scrape_interval=1)
     names = [f"ip-10-0-12-{number}.eu-west-1.compute.internal" for number in (34, 35)]
     cluster.api.put("/api/v1/nodes", objects.node(names[0], ready=False))
     cluster.api.put("/api/v1/nodes", objects.node(names[1]))
-    async with daemon_on(cluster, {"evictAfter": "1h"}) as daemon:
+    async with daemon_on(cluster, {"evictAfter": "10m"}) as daemon:
+        cluster.metrics.level[0, 0] = 0.97
         await daemon.put_pod(objects.pod("never-decided"), "node-02")
         await page.goto(daemon.url)
         # Not flagged yet, and yet not all clear.

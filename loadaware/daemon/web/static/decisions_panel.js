@@ -43,17 +43,18 @@ export const decisionsPanel = (reply, search) => [
 
 export const podsPanel = (reply, search) => [
   reply.pods.length
-    ? keyed(search, table(["Pod", "Node", "Phase"], reply.pods.map((each) => [each.pod, tail(each.pod), nodeLink(each.node), each.phase]), "cards"))
+    ? keyed(search, table(["Pod", "Node", "Phase"], reply.pods.map((found) => [found.pod, tail(found.pod), nodeLink(found.node), found.phase]), "cards"))
     : quiet("No pod matches."),
   reply.more && quiet("More match; type more of the name."),
 ];
 
 export function observedPanel(report) {
   const load = (node) => el("span", nodeLink(node.name), el("span.quiet", ` CPU ${percent(node.cpu)}, memory ${percent(node.mem)}`));
-  const row = (each) => [each.pod, clock(each.boundAt), tail(each.pod), each.outcome === "wasHot" ? "was hot" : "became hot", load(each.node), load(each.safeNode)];
+  const row = (example) => [example.pod, clock(example.boundAt), tail(example.pod), example.outcome === "wasHot" ? "was hot" : "became hot", load(example.node), load(example.safeNode)];
   return [
     el("p.answer", `${count(report.misplaced)} of ${count(report.judged)} judged pods went to a node that was or became hot while a safe one was free.`),
-    quiet(`Since ${clock(report.since)}. Hot is above ${percent(report.hotCpu)} CPU or ${percent(report.hotMem)} memory. ${count(report.following)} more pods are still being watched.`),
+    quiet(`${count(report.bound)} pods were bound since ${clock(report.since)}: ${count(report.judged)} judged, of which ${count(report.following)} are still being watched, and ${count(report.notJudged)} that could not be judged.`),
+    quiet(`Most nodes are hot above ${percent(report.hotCpu)} CPU or ${percent(report.hotMem)} memory.`),
     report.examples.length > 0 && table(["Time", "Pod", "Its node", "Went to", "Safe, with the pod"], report.examples.map(row), "cards"),
   ];
 }

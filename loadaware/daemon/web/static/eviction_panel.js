@@ -39,16 +39,16 @@ export function evictionPanel(plan, status, nodes) {
   const victims = hot.flatMap((node) => node.pods.filter((pod) => pod.action === "evict").map((pod) => [node, pod]));
   const move = (pod) => el("span", el("strong.warn", plan.mode === "enforce" ? "evict" : "would evict"), " → ", nodeLink(pod.destination));
   const victimRow = ([node, pod]) => [pod.pod, nodeLink(node.name), tail(pod.pod), percent(pod.cpu), percent(pod.mem), move(pod)];
-  const recentRow = (each) => [`${each.pod} ${each.time}`, el("span.quiet", clock(each.time)), tail(each.pod), nodeLink(each.node), nodeLink(each.landedOn), outcome(each)];
+  const recentRow = (eviction) => [`${eviction.pod} ${eviction.time}`, el("span.quiet", clock(eviction.time)), tail(eviction.pod), nodeLink(eviction.node), nodeLink(eviction.landedOn), outcome(eviction)];
   const pools = Object.entries(status.thresholds).map(([pool, thresholds]) => `${thresholdsOf(thresholds) || "none"} in ${pool}`);
   const part = (key, ...children) => keyed(key, el("div", ...children));
   return [
-    part("state", plan.stopped.map((each) => el("p.bad", `Stopped: ${each.message}`)), plan.warnings.map((text) => el("p.warn", text)), heating(nodes), verdict(plan, nodes)),
+    part("state", plan.stopped.map((stop) => el("p.bad", `Stopped: ${stop.message}`)), plan.warnings.map((text) => el("p.warn", text)), heating(nodes), verdict(plan, nodes)),
     part("nodes", hot.map((node) => keyed(node.name, el("p", nodeLink(node.name), ` (${levels(node, status.hysteresis)}): ${node.summary}`)))),
     part("victims", victims.length > 0 && table(["Node", "Pod", ">CPU", ">Memory", "Plan"], victims.map(victimRow), "cards")),
     part("notes",
       plan.nodes.length > MOST_PLANS && quiet(`${plan.nodes.length - MOST_PLANS} more nodes; see loadaware evict.`),
-      plan.backoffs.map((each) => quiet(`${each.workload} is left alone until ${clock(each.until)}: ${each.reason}`)),
+      plan.backoffs.map((backoff) => quiet(`${backoff.workload} is left alone until ${clock(backoff.until)}: ${backoff.reason}`)),
       pools.length > 0 && quiet(`Thresholds: ${pools.join("; ")}.`),
     ),
     part("recent", plan.recent.length > 0 && [el("h3", "Evicted in the last hour"), table(["Time", "Pod", "From", "To", "State"], plan.recent.map(recentRow), "cards")]),

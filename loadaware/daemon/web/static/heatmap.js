@@ -45,7 +45,7 @@ export class HeatMap {
   }
 
   moveTo(node) {
-    const tile = this.tiles.find((each) => each.node.name === node?.name);
+    const tile = this.tiles.find((other) => other.node.name === node?.name);
     const { tip, canvas } = this;
     this.cursor = tile?.node.name ?? null;
     canvas.style.cursor = tile ? "pointer" : "";

@@ -40,7 +40,7 @@ function windows(detail) {
 export function nodePanel(detail, account) {
   const { node } = account;
   const age = node.sampleAge === null ? "no sample" : `sample ${duration(node.sampleAge)} old`;
-  const labels = [...Object.entries(detail.labels).map((pair) => pair.join("=")), ...detail.taints.map((each) => `taint ${each}`)];
+  const labels = [...Object.entries(detail.labels).map((pair) => pair.join("=")), ...detail.taints.map((taint) => `taint ${taint}`)];
   const fact = (title, text) => el("p", el("span.quiet", `${title}: `), text);
   return keyed(node.name, el("div",
     el("h2", node.name, el("span", nodeBadges(node))),

@@ -37,7 +37,7 @@ export function summary(status, nodes) {
 // What the rest of the page cannot vouch for.
 export function doubts(status, nodes) {
   const unseen = nodes.filter((node) => node.state !== "fresh").length;
-  const failing = (...checks) => status.findings.some((each) => !each.ok && checks.includes(each.check));
+  const failing = (...checks) => status.findings.some((finding) => !finding.ok && checks.includes(finding.check));
   return [
     unseen > 0 && `Cannot tell the load of ${count(unseen)} of ${count(nodes.length)} nodes: they have no fresh metrics.`,
     !unseen && failing("source", "auth", "query") && "Cannot tell whether load has changed: the metrics source is failing.",
@@ -46,22 +46,22 @@ export function doubts(status, nodes) {
 }
 
 export const faults = (findings) =>
-  findings.map((each) => el("div.alert", el("p", el("strong", `${each.check}: `), each.message), each.fix && el("p.quiet", `Fix: ${each.fix}`)));
+  findings.map((finding) => el("div.alert", el("p", el("strong", `${finding.check}: `), finding.message), finding.fix && el("p.quiet", `Fix: ${finding.fix}`)));
 
 // A finding that is ok and yet has a fix is a note.
 export function checks(findings) {
-  const item = (mark) => (each) =>
-    el("li", mark.cloneNode(true), el("span", el("span.quiet", `${each.check}: `), each.message, each.ok && each.fix && quiet(each.fix)));
-  const passed = findings.filter((each) => each.ok && !each.fix);
+  const item = (mark) => (finding) =>
+    el("li", mark.cloneNode(true), el("span", el("span.quiet", `${finding.check}: `), finding.message, finding.ok && finding.fix && quiet(finding.fix)));
+  const passed = findings.filter((finding) => finding.ok && !finding.fix);
   return [
-    el("ul", findings.filter((each) => !each.ok).map(item(el("strong.bad", "fail")))),
-    el("ul", findings.filter((each) => each.ok && each.fix).map(item(el("span.warn", "note")))),
+    el("ul", findings.filter((finding) => !finding.ok).map(item(el("strong.bad", "fail")))),
+    el("ul", findings.filter((finding) => finding.ok && finding.fix).map(item(el("span.warn", "note")))),
     el("details", el("summary.good", `${passed.length} of ${findings.length} pass`), el("ul", passed.map(item(el("span.good", "ok"))))),
   ];
 }
 
 export const tip = (node) => [
-  el("p", el("strong", node.name), " ", nodeBadges(node).flatMap((each) => [each, " "])),
+  el("p", el("strong", node.name), " ", nodeBadges(node).flatMap((mark) => [mark, " "])),
   node.state === "stale" && el("p.warn", `Last seen ${duration(node.sampleAge)} ago:`),
   el("p", `CPU ${percent(node.cpu)}, ${percent(node.cpuRequested)} requested`),
   el("p", `Memory ${percent(node.mem)}, ${percent(node.memRequested)} requested`),
