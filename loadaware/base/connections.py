@@ -94,7 +94,7 @@ class Connections:
             await asyncio.sleep(HEADER_SECONDS / 10)
             now = time.monotonic()
             for clients in (self._silent, self._active):
-                for handler in [each for each, client in clients.items() if client.deadline < now]:
+                for handler in [handler for handler, client in clients.items() if client.deadline < now]:
                     _disconnect(clients.pop(handler))
             self._drop_slow_readers()
 
@@ -109,7 +109,7 @@ class Connections:
         self, clients: dict[web.RequestHandler, _Client], most: int, handler: web.RequestHandler, client: _Client
     ) -> None:
         if len(clients) >= most:
-            for closed in [each for each, other in clients.items() if other.socket.fileno() < 0]:
+            for closed in [known for known, other in clients.items() if other.socket.fileno() < 0]:
                 del clients[closed]
         if len(clients) >= most:
             kind = "have sent no whole request" if clients is self._silent else "are open"

@@ -17,7 +17,7 @@ class ConfigError(ValueError):
 
 def nearest(name: str, valid: Iterable[str]) -> str:
     """A hint to append to an error."""
-    by_lower = {each.lower(): each for each in valid}
+    by_lower = {known.lower(): known for known in valid}
     if not by_lower:
         return "; nothing is expected here"
     if close := difflib.get_close_matches(name[:100].lower(), by_lower, n=1, cutoff=0.5):

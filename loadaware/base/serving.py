@@ -101,7 +101,7 @@ async def listening(
 ) -> AsyncIterator[int]:
     """Serve `app` for the length of the block, and give the port. Paths without the prefix are public, and limited."""
     async with AsyncExitStack() as stack:
-        sockets = [stack.enter_context(each) for each in await _bind(host, port)]
+        sockets = [stack.enter_context(bound) for bound in await _bind(host, port)]
         runner = web.AppRunner(
             app, access_log=None, shutdown_timeout=2, handler_cancellation=True, max_headers=_MOST_HEADERS
         )
@@ -110,7 +110,7 @@ async def listening(
         server = cast(web.Server, runner.server)
         connections = Connections(server.request_handler, trusted_prefix, ssl_context)
         server.request_handler = connections.handle
-        jobs = [connections.expire(), *(connections.accept(each, server) for each in sockets)]
+        jobs = [connections.expire(), *(connections.accept(listener, server) for listener in sockets)]
         tasks = [asyncio.create_task(job) for job in jobs]
         try:
             yield sockets[0].getsockname()[1]
@@ -127,10 +127,10 @@ async def _bind(host: str, port: int) -> list[socket.socket]:
             asyncio.Protocol, None if host == _EVERYWHERE else host, port, start_serving=False
         )
         with closing(idle):
-            sockets = [socket.socket(fileno=os.dup(each.fileno())) for each in idle.sockets]
-        for each in sockets:
-            each.setblocking(False)
-            each.listen(_BACKLOG)
+            sockets = [socket.socket(fileno=os.dup(bound.fileno())) for bound in idle.sockets]
+        for listener in sockets:
+            listener.setblocking(False)
+            listener.listen(_BACKLOG)
     except (OSError, UnicodeError) as error:
         raise OSError(f"cannot listen on {host}:{port}: {getattr(error, 'strerror', error)}") from None
     return sockets

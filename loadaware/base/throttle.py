@@ -52,4 +52,4 @@ async def encode_in_slices(items: Iterable[object]) -> msgspec.Raw:
     """A JSON array, made with turns for other tasks."""
     remaining = iter(items)
     slices = iter(lambda: list(islice(remaining, _ITEMS_PER_SLICE)), [])
-    return msgspec.Raw(b"[%b]" % b",".join([msgspec.json.encode(each)[1:-1] async for each in paced(slices)]))
+    return msgspec.Raw(b"[%b]" % b",".join([msgspec.json.encode(part)[1:-1] async for part in paced(slices)]))

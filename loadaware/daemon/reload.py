@@ -117,7 +117,9 @@ class Reloader(Job):
         if new.settings.capacity.mode != old.settings.capacity.mode == "enforce":
             return "let the autoscaler remove nodes that the load needs"
         guarding = [
-            each.spec for each in self._placer.profiles.values() if binds(each.spec) or each.implementing("preempt")
+            profile.spec
+            for profile in self._placer.profiles.values()
+            if binds(profile.spec) or profile.implementing("preempt")
         ]
         stands_by = new.settings.extender.shadow and not old.settings.extender.shadow
         if any(stands_by or spec not in new.profiles for spec in guarding):

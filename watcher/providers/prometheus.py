@@ -102,7 +102,9 @@ class PrometheusProvider(Provider):
         above = f"({query.text}\n) >= {share / query.scale}"
         found = (await self._client.query_range(above, start, end, step, timeout=timeout)).series
         suffix = self._settings.host_suffix
-        return [Series(node_names(each.labels, self._labels, suffix), each.times, each.values) for each in found]
+        return [
+            Series(node_names(series.labels, self._labels, suffix), series.times, series.values) for series in found
+        ]
 
     async def diagnose(self) -> list[Finding]:
         queries = {signal: query for signal, (query, _) in self._discovered.items()} | self._configured
@@ -250,7 +252,7 @@ class PrometheusProvider(Provider):
             return ruled
         pattern = "|".join(map(re.escape, sorted(instances)[:_MOST_RAW_INSTANCES]))
         text, *times = (
-            promql.with_matcher(each, "instance", f"(?i){pattern}", "=~") for each in (raw.text, *raw.sample_times)
+            promql.with_matcher(text, "instance", f"(?i){pattern}", "=~") for text in (raw.text, *raw.sample_times)
         )
         right = await self._evaluate(replace(raw, text=text, sample_times=tuple(times)), span, request)
         return right + [item async for batch in batches(ruled) for item in batch if _instance(item) not in instances]
@@ -263,7 +265,7 @@ class PrometheusProvider(Provider):
         start, end, step = span.start, span.end, max(round(request.step), 1)
         if not request.backfill:
             # A range ends at a multiple of its step. Of the steps that will do, this one leaves out the least.
-            step = min(range(step, step // 2, -1), key=lambda each: int(end) % each)
+            step = min(range(step, step // 2, -1), key=lambda divisor: int(end) % divisor)
         for sample_time in query.sample_times:
             # Times first: a scrape that lands between the two queries then makes a value look older, never newer.
             clocks = (await self._client.query_range(sample_time, start, end, step)).series

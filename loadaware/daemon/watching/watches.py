@@ -29,18 +29,18 @@ class Watches:
             self._informers.remove(informer)
 
     def findings(self) -> list[Finding]:
-        watched = ", ".join(sorted({each.resource for each in self._informers}))
-        failing = [each.finding() for each in self._informers if each.store.problem]
-        set_aside = [_set_aside(each) for each in self._informers if each.store.set_aside]
+        watched = ", ".join(sorted({informer.resource for informer in self._informers}))
+        failing = [informer.finding() for informer in self._informers if informer.store.problem]
+        set_aside = [_set_aside(informer) for informer in self._informers if informer.store.set_aside]
         return [*(failing or [Finding("watch", True, f"watching {watched}")]), *set_aside]
 
     def collect(self) -> Iterable[Metric]:
         down, failures, lists, set_aside = (Counter[str]() for _ in range(4))
-        for each in self._informers:
-            down[each.resource] += bool(each.store.problem) or not each.store.synced
-            failures[each.resource] += each.failures
-            lists[each.resource] += each.lists
-            set_aside[each.resource] += len(each.store.set_aside)
+        for informer in self._informers:
+            down[informer.resource] += bool(informer.store.problem) or not informer.store.synced
+            failures[informer.resource] += informer.failures
+            lists[informer.resource] += informer.lists
+            set_aside[informer.resource] += len(informer.store.set_aside)
         up = GaugeMetricFamily(
             "loadaware_watch_up", "1 while the watch is in step with the API server", labels=["resource"]
         )

@@ -37,7 +37,7 @@ def profile_asked(placer: Placer, name: str | None, pod: Pod) -> Profile:
         raise web.HTTPUnprocessableEntity(text=f"the pod would be left to kube-scheduler alone: {pod.unjudged}\n")
     profile = placer.profile_named(name) if name else placer.profile_for(pod)
     if profile is None:
-        names = ", ".join(each.name for each in placer.profiles.values())
+        names = ", ".join(known.name for known in placer.profiles.values())
         raise web.HTTPNotFound(text=f"no profile serves {(name or pod.scheduler_name)[:253]}; there are: {names}\n")
     return profile
 
@@ -75,7 +75,7 @@ class Api(Job):
 
     async def _nodes(self, _: web.Request) -> web.Response:
         async with self._throttle:
-            columns = [each async for each in paced(node_columns(self._pools, Nodes.all(self._cluster)))]
+            columns = [column async for column in paced(node_columns(self._pools, Nodes.all(self._cluster)))]
             return json_reply({"nodes": await encode_in_slices(map(NodeRow, *columns))})
 
     async def _node(self, request: web.Request) -> web.Response:

@@ -68,7 +68,7 @@ def node_account(
     use = np.array([usage.get(pod.key, Usage(math.nan, math.nan)) for pod in pods]).reshape(-1, 2)
     held = {key: cluster.holds.counted(hold)[:, 0] for key, hold in cluster.holds.by_key.items() if hold.row == row}
     arriving, departed = (
-        sum((clip(each, 0) for each in held.values()), np.zeros(2)) for clip in (np.maximum, np.minimum)
+        sum((clip(amounts, 0) for amounts in held.values()), np.zeros(2)) for clip in (np.maximum, np.minimum)
     )
 
     unmeasured = sum(bool(pod.started_at) and pod.key not in usage for pod in pods)
@@ -78,8 +78,8 @@ def node_account(
     if unmeasured and not usage:
         unexplained[:] = math.nan
 
-    plan = next((each for each in report.nodes if each.name == name), None)
-    verdicts = {each.pod: each for each in plan.pods} if plan else {}
+    plan = next((planned for planned in report.nodes if planned.name == name), None)
+    verdicts = {verdict.pod: verdict for verdict in plan.pods} if plan else {}
     # A node is judged by the resource that it is shortest of.
     tight = int(np.nan_to_num(shares).argmax())
     accounts = [

@@ -107,8 +107,11 @@ def node_columns(pools: Pools, nodes: Nodes) -> Iterator[list[Any]]:
     yield from ((values.round(4) + 0.0).tolist() for values in shares)
     yield from (pod_count.astype(int).tolist(), ready.astype(bool).tolist(), cordoned.astype(bool).tolist())
     statuses = [pool.source.status for pool in ordered]
-    for scores in ([each.resource_node_score for each in statuses], [each.scheduler_node_score for each in statuses]):
-        yield list(map({name: score for each in scores for name, score in each.items()}.get, names))
+    for scores in (
+        [status.resource_node_score for status in statuses],
+        [status.scheduler_node_score for status in statuses],
+    ):
+        yield list(map({name: score for by_node in scores for name, score in by_node.items()}.get, names))
     flags: dict[str, set[str]] = {}
     for pool in ordered:
         for resource, flagged in pool.flagged.items():
@@ -130,7 +133,7 @@ def node_detail(cluster: Cluster, pools: Pools, name: str) -> NodeDetail:
         node.allocatable.get(CPU, 0.0) / 1000,
         node.allocatable.get(MEMORY, 0.0),
         dict(node.labels),
-        [f"{each.key}{'=' * bool(each.value)}{each.value}:{each.effect}" for each in node.taints],
+        [f"{taint.key}{'=' * bool(taint.value)}{taint.value}:{taint.effect}" for taint in node.taints],
         [pool.name for pool in _narrowest_last(pools) if name in pool.names],
         [_signal(nodes, signal) for signal in cluster.load.signals],
         list(_holds(nodes)),

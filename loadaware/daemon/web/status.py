@@ -75,7 +75,9 @@ class StatusPage(Job):
             await asyncio.sleep(0)
             nodes = Nodes.all(self._cluster)
             records = list(map(self._cluster.nodes.__getitem__, nodes.names()))
-            columns = [msgspec.Raw(msgspec.json.encode(each)) async for each in paced(node_columns(self._pools, nodes))]
+            columns = [
+                msgspec.Raw(msgspec.json.encode(column)) async for column in paced(node_columns(self._pools, nodes))
+            ]
             zones = [node.labels.get(_ZONE, "") async for node in paced(records)]
             return json_reply(summary | {"nodes": dict(zip(_FIELDS, columns, strict=True)) | {"zone": zones}})
 
