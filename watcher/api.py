@@ -3,13 +3,13 @@
 import asyncio
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from typing import Final
 
 import msgspec
 import numpy as np
 from aiohttp import web
 
+from loadaware.base.http import json_reply
 from loadaware.base.pacing import paced
 from loadaware.base.settings import parse_duration
 from watcher.poller import Watcher
@@ -25,18 +25,6 @@ def _decimal(value: float) -> str:
 
 def _string(text: str) -> str:
     return msgspec.json.encode(text).decode()
-
-
-@dataclass(frozen=True)
-class _Encoded:
-    snapshot: Snapshot
-    head: bytes
-    body: bytes
-    # Where each node's entry lies in `body`.
-    places: dict[str, tuple[int, int]]
-
-    def only(self, node: str) -> bytes:
-        return self.head + self.body[slice(*self.places[node])] + b"}}}"
 
 
 def _metric_writer(
@@ -63,34 +51,24 @@ def _metric_writer(
     return write
 
 
-async def _encode(watcher: Watcher, seconds: int) -> _Encoded:
-    snapshot = watcher.snapshot
+async def _entries(watcher: Watcher, snapshot: Snapshot, seconds: int) -> dict[str, msgspec.Raw]:
+    """By node, for those with fresh metrics."""
     types: Mapping[str, str] = {**watcher.provider.signal_types, **_TYPES}
     writers = [
         _metric_writer(snapshot, signal, types.get(signal, signal), seconds, watcher.stale_after)
         for signal in snapshot.signals
     ]
-    end = math.floor(snapshot.time)
-    head = (
-        f'{{"timestamp":{end},"window":{{"duration":"{seconds // 60}m","start":{end - seconds},"end":{end}}},'
-        f'"source":{_string(watcher.provider.name)},"data":{{"NodeMetricsMap":{{'
-    ).encode()
-    body = bytearray(head)
-    places: dict[str, tuple[int, int]] = {}
+    entries = {}
     async for row, node in paced(enumerate(snapshot.names)):
         if metrics := ",".join(filter(None, [write(row) for write in writers])):
-            body += b"," if places else b""
-            begins = len(body)
-            body += f'{_string(node)}:{{"metrics":[{metrics}],"tags":{{}},"metadata":{{"dataCenter":""}}}}'.encode()
-            places[node] = (begins, len(body))
-    body += b"}}}"
-    return _Encoded(snapshot, head, bytes(body), places)
+            entries[node] = msgspec.Raw(f'{{"metrics":[{metrics}],"tags":{{}},"metadata":{{"dataCenter":""}}}}')
+    return entries
 
 
 def routes(watcher: Watcher) -> list[web.RouteDef]:
-    cache: dict[int, _Encoded] = {}
+    # By window. Every scheduler plugin asks, and the answer changes only with a poll.
+    cache: dict[int, tuple[Snapshot, dict[str, msgspec.Raw]]] = {}
     encoding = asyncio.Lock()
-    watcher.subscribe(lambda _: cache.clear())
 
     async def metrics(request: web.Request) -> web.Response:
         try:
@@ -100,13 +78,15 @@ def routes(watcher: Watcher) -> list[web.RouteDef]:
         if not any(np.isfinite(stats.latest).any() for stats in watcher.snapshot.signals.values()):
             return web.Response(status=500)
         async with encoding:
-            encoded = cache.get(seconds)
-            if encoded is None or encoded.snapshot is not watcher.snapshot:
-                encoded = cache[seconds] = await _encode(watcher, seconds)
-        host = request.query.get("host")
-        if host and host not in encoded.places:
+            if seconds not in cache or cache[seconds][0] is not watcher.snapshot:
+                cache[seconds] = watcher.snapshot, await _entries(watcher, watcher.snapshot, seconds)
+        snapshot, entries = cache[seconds]
+        if (host := request.query.get("host")) and host not in entries:
             return web.Response(status=404, text=f"no fresh metrics for host {host[:253]!r}\n")
-        return web.Response(body=encoded.only(host) if host else encoded.body, content_type="application/json")
+        end = math.floor(snapshot.time)
+        window = {"duration": f"{seconds // 60}m", "start": end - seconds, "end": end}
+        data = {"NodeMetricsMap": {host: entries[host]} if host else entries}
+        return json_reply({"timestamp": end, "window": window, "source": watcher.provider.name, "data": data})
 
     async def health(_: web.Request) -> web.Response:
         return web.Response(status=200 if watcher.healthy else 503)

@@ -14,7 +14,6 @@ import stamina
 
 from loadaware.base.clock import TOLERANCE, RemoteClock
 from loadaware.base.findings import CHECKS, Finding
-from loadaware.base.pacing import discard
 from watcher.health import clock_finding, signal_findings
 from watcher.join import NodeIdentity
 from watcher.providers.base import Answer, Provider, Request, SourceError, Span, too_slow
@@ -190,7 +189,6 @@ class Watcher:
             span = Span(spans[signal].start + moved, spans[signal].end + moved)
             newest_allowed = self._clock() - clock.offset + TOLERANCE
             dropped = await store.take_live(feed, answer, span, clock, newest_allowed)
-            await discard(answer.series)
             for reason, count in dropped.items():
                 self._telemetry.dropped.labels(signal, reason).inc(count)
             if feed.outcome and feed.outcome.highest > -math.inf:
@@ -212,7 +210,6 @@ class Watcher:
             for signal, answer in (await self._ask(spans, deadline, backfill=True)).items():
                 if isinstance(answer, Answer) and not answer.partial:
                     await self._store.take_history(feeds[signal], answer, spans[signal], self._source_clock)
-                    await discard(answer.series)
                 else:
                     why = answer.partial if isinstance(answer, Answer) else answer
                     log.debug("%s: history must wait: %s", signal, why)

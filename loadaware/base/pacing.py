@@ -52,9 +52,3 @@ async def paced(items: Iterable[T]) -> AsyncIterator[T]:
 def batches(items: Sequence[T]) -> AsyncIterator[Sequence[T]]:
     """For thousands of items that each take only a microsecond or two."""
     return paced(items[start : start + _BATCH] for start in range(0, len(items), _BATCH))
-
-
-async def discard(items: list[T]) -> None:
-    """Empty the list. Freeing a large reply's series all at once would hold the event loop for milliseconds."""
-    async for _ in paced(range(0, len(items), _BATCH)):
-        del items[-_BATCH:]

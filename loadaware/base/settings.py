@@ -2,7 +2,7 @@
 
 import math
 from contextlib import suppress
-from typing import Annotated, Any, ClassVar, Final
+from typing import Annotated, Any, ClassVar, Final, Literal
 
 import durationpy
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
@@ -45,6 +45,10 @@ def _to_seconds(value: object) -> object:
 
 
 Duration = Annotated[float, Field(gt=0, le=_LONGEST_DURATION, allow_inf_nan=False), BeforeValidator(_to_seconds)]
+
+Mode = Literal["off", "dry-run", "enforce"]
+# YAML reads an unquoted `off` as false.
+ModeSetting = Annotated[Mode, BeforeValidator(lambda mode: "off" if mode is False else mode)]
 
 
 class Section(Settings):

@@ -2,8 +2,8 @@
 
 import msgspec
 
+from loadaware.base.settings import Mode
 from loadaware.capacity.floor import Limit
-from loadaware.capacity.settings import Mode
 
 
 class PoolReport(msgspec.Struct, rename="camel"):

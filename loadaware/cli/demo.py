@@ -12,7 +12,7 @@ from loadaware.base.errors import ConfigError
 from loadaware.base.serving import LogLevel, run_until_stopped, set_up_logging
 from loadaware.cli.client import say
 from loadaware.cli.demo_story import Story
-from loadaware.cli.options import EvictionMode
+from loadaware.cli.options import ModeChoice
 from loadaware.config.loader import Config, config_from, load_config
 from loadaware.core.scoring.registry import plugin_class
 from loadaware.core.scoring.spec import ProfileSpec
@@ -28,7 +28,7 @@ _SMALL_CLUSTER: Final = 500
 def command(
     listen: Annotated[str, typer.Option(envvar="LOADAWARE_LISTEN", metavar="HOST:PORT")] = "127.0.0.1:2020",
     nodes: Annotated[int, typer.Option(min=1, max=5000, help="The size of the cluster.")] = 20,
-    eviction: Annotated[EvictionMode, typer.Option(help="enforce evicts the simulated pods.")] = EvictionMode.dry_run,
+    eviction: Annotated[ModeChoice, typer.Option(help="enforce evicts the simulated pods.")] = ModeChoice.dry_run,
     config: Annotated[Path | None, typer.Option(metavar="FILE", help="Use this file's first profile.")] = None,
     log_level: LogLevel = LogLevel.warning,
 ) -> None:

@@ -15,7 +15,7 @@ from loadaware.config.loader import Config, load_config, overridden
 from watcher.settings import resolve_provider
 
 
-class EvictionMode(StrEnum):
+class ModeChoice(StrEnum):
     off = "off"
     dry_run = "dry-run"
     enforce = "enforce"

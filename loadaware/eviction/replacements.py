@@ -142,9 +142,7 @@ class Replacements(Plugin[Settings]):
 
     def _hold_surplus(self, eviction: Eviction, pod: Pod, row: int, offset: float = 0.0) -> HoldKey:
         since = eviction.replaced_at - offset if eviction.replaced_at else math.inf
-        return self._hold(
-            Surplus(pod.uid), row, surplus(eviction.arriving, self._cluster.estimator(pod)), since
-        )
+        return self._hold(Surplus(pod.uid), row, surplus(eviction.arriving, self._cluster.estimator(pod)), since)
 
     def _hold(self, key: HoldKey, row: int, estimate: Estimate, since: float) -> HoldKey:
         if self._held.get(key) != (row, since):

@@ -5,10 +5,10 @@ from typing import Literal
 
 import msgspec
 
+from loadaware.base.settings import Mode
 from loadaware.core.nodescore.status import Pool
 from loadaware.eviction.hot_nodes import Stop
 from loadaware.eviction.ledger import Ledger, State
-from loadaware.eviction.settings import Mode
 from watcher.snapshot import CPU
 
 

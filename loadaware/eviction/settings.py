@@ -1,13 +1,12 @@
 """The `eviction` section of the configuration."""
 
-from typing import Annotated, Final, Literal
+from typing import Annotated, Final
 
 from pydantic import Field, field_validator
 
-from loadaware.base.settings import Duration, Settings
+from loadaware.base.settings import Duration, ModeSetting, Settings
 from loadaware.core.cluster.matching import parse_selector
 
-Mode = Literal["off", "dry-run", "enforce"]
 Cap = Annotated[int, Field(ge=0, le=1000)]
 
 # The priority of system-cluster-critical.
@@ -28,7 +27,7 @@ class Caps(Settings):
 
 
 class EvictionSettings(Settings):
-    mode: Mode = "dry-run"
+    mode: ModeSetting = "dry-run"
     caps: Caps = Caps()
 
     namespaces: list[str] = Field(default_factory=list, description="Names or patterns such as team-*. Default: all")
@@ -66,12 +65,6 @@ class EvictionSettings(Settings):
     )
     taint: bool = Field(default=False, description="Put a PreferNoSchedule taint on hot nodes")
     ledger_name: str = Field(default="loadaware-evictions", pattern=r"^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$")
-
-    @field_validator("mode", mode="before")
-    @classmethod
-    def _bare_off(cls, mode: object) -> object:
-        """YAML reads an unquoted `off` as false."""
-        return "off" if mode is False else mode
 
     @field_validator("label_selector", "namespace_selector")
     @classmethod

@@ -9,7 +9,7 @@ from typing import Final, NamedTuple
 import numpy as np
 
 from loadaware.base.arrays import FloatArray
-from loadaware.base.pacing import discard, paced
+from loadaware.base.pacing import paced
 from loadaware.core.cluster.load import RESOURCES
 from loadaware.core.cluster.records import Pod
 from loadaware.core.cluster.usage import Usage
@@ -77,7 +77,6 @@ async def read_prometheus(client: PrometheusClient, piece: Piece, census: Census
                 workloads.add(key, resource, series)
             if member := series.labels.get("member"):
                 members.add(f"{series.labels.get('namespace')}/{member}".lower(), resource, series)
-        await discard(answer)
     return Reading(workloads.samples(), members.samples())
 
 

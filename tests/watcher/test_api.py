@@ -96,8 +96,8 @@ async def test_stale_and_unknown_nodes_are_left_out_and_health_follows(client, w
 
 
 async def test_a_snapshot_is_encoded_once(client, watcher, source, monkeypatch):
-    encoded, encode = [], api._encode
-    monkeypatch.setattr(api, "_encode", lambda *arguments: encoded.append(1) or encode(*arguments))
+    encoded, encode = [], api._entries
+    monkeypatch.setattr(api, "_entries", lambda *arguments: encoded.append(1) or encode(*arguments))
     source.add("a", 0.5)
     for polls in (1, 2):
         await watcher.poll()

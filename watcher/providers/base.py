@@ -75,7 +75,7 @@ class Series(msgspec.Struct, frozen=True, gc=False):
 
 @dataclass(frozen=True)
 class Answer:
-    """What the source has for one signal. The poller empties `series` when it has taken them in."""
+    """What the source has for one signal."""
 
     series: list[Series]
     query: str = ""

@@ -12,12 +12,12 @@ import msgspec
 from loadaware.base.kube.client import KubeApi
 from loadaware.base.kube.errors import KubeError
 from loadaware.base.kube.quantity import parse_quantity
-from loadaware.base.pacing import discard, paced
+from loadaware.base.pacing import paced
 from loadaware.base.settings import parse_duration
 from watcher.join import NodeIdentity
 from watcher.nodes import list_nodes
 from watcher.providers.base import Answer, Provider, Reading, Request, Series, SourceError
-from watcher.providers.decoding import LongList, decode
+from watcher.providers.decoding import decode
 from watcher.settings import ProviderSettings
 from watcher.snapshot import CPU, MEMORY
 
@@ -72,12 +72,7 @@ class MetricsServerProvider(Provider):
             body, date = await self._kube.get_dated(
                 _PATH, timeout=min(request.timeout, self._settings.timeout), max_bytes=self._settings.max_reply_bytes
             )
-            parts = await LongList.cut(body, "metadata")
-            items = [
-                item
-                async for run in parts.items(decode(parts.outline, _List).items or [], _NodeMetrics)
-                for item in run
-            ]
+            items = [decode(raw, _NodeMetrics) async for raw in paced(decode(body, _List).items or ())]
             nodes = request.nodes if request.nodes is not None else await self._nodes({i.metadata.name for i in items})
         except KubeError as error:
             raise SourceError(
@@ -100,7 +95,6 @@ class MetricsServerProvider(Provider):
         for item in items[:15]:
             with suppress(ValueError):
                 windows.append(parse_duration(item.window))
-        await discard(items)
         return Reading({CPU: Answer(cpu, _PATH, max(windows, default=0.0)), MEMORY: Answer(memory, _PATH)}, date)
 
     async def _nodes(self, names: set[str]) -> Mapping[str, NodeIdentity]:

@@ -9,7 +9,7 @@ from typing import Final
 import numpy as np
 
 from loadaware.base.findings import Finding
-from loadaware.base.pacing import batches, discard, paced
+from loadaware.base.pacing import batches, paced
 from watcher.join import host_of
 from watcher.providers import node_exporter, promql
 from watcher.providers.base import (
@@ -227,7 +227,6 @@ class PrometheusProvider(Provider):
             for item in batch
             if len(item.times)
         ]
-        await discard(found)
         return Answer(series, query.text, query.smoothing, partial)
 
     async def _corrected(self, ruled: list[LabelledSeries], span: Span, request: Request) -> list[LabelledSeries]:
@@ -273,8 +272,6 @@ class PrometheusProvider(Provider):
             if not points:
                 return []
             dated = await self._dated(points, clocks)
-            await discard(points)
-            await discard(clocks)
             if dated:
                 return dated
         raise SourceError(

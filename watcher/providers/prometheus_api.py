@@ -15,7 +15,7 @@ from prometheus_api_client import PrometheusConnect
 from urllib3.util import Retry
 
 from loadaware.base.arrays import FloatArray
-from loadaware.base.pacing import paced
+from loadaware.base.pacing import batches
 from watcher.providers import promql
 from watcher.providers.base import SourceError
 from watcher.providers.decoding import decode, unexpected
@@ -28,7 +28,6 @@ LONG_TIMEOUT: Final = 60.0
 
 # Parsed, a value takes far more memory than on the wire. This much of `maxReplyBytes` is counted for each.
 _BYTES_PER_VALUE: Final = 64
-_SERIES_PER_SLICE: Final = 16
 # In the year 5138. Some way past it, dates can no longer be written.
 _END_OF_TIME: Final = 1e11
 
@@ -170,12 +169,8 @@ class PrometheusClient:
                 raise SourceError(
                     f"the answer is partial: {partial}", fix="Repair the source's stores.", transient=True
                 )
-            items = msgspec.convert(items or [], list[Any])
-            items.reverse()
-            # Each slice is freed as it is read: freeing them all at once would hold the event loop too.
-            async for _ in paced(range(0, len(items), _SERIES_PER_SLICE)):
-                series += _series(msgspec.convert(items[: -_SERIES_PER_SLICE - 1 : -1], list[_Item]))
-                del items[-_SERIES_PER_SLICE:]
+            async for batch in batches(msgspec.convert(items or [], list[Any])):
+                series += _series(msgspec.convert(batch, list[_Item]))
         except (ValueError, RecursionError) as error:
             raise unexpected(self._http.session.redact(str(error))) from None
         return Result(series, partial, date)

@@ -16,12 +16,12 @@ from loadaware.base.kube.client import KubeApi
 from loadaware.base.kube.errors import KubeError
 from loadaware.base.kube.lease import Leadership
 from loadaware.base.pacing import give_way, paced
+from loadaware.base.settings import Mode
 from loadaware.capacity.floor import Floor
 from loadaware.capacity.planner import Plan, Planner
 from loadaware.capacity.pools import MAX_NODES, find_pools
 from loadaware.capacity.reasons import Overuse, find_overuse, why
 from loadaware.capacity.report import PoolReport, Report
-from loadaware.capacity.settings import Mode
 from loadaware.core.cluster.view import Nodes
 from loadaware.core.history.model import History
 from loadaware.core.nodescore.status import Pools

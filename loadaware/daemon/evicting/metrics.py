@@ -4,10 +4,10 @@ from typing import Final, get_args
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
+from loadaware.base.settings import Mode
 from loadaware.eviction.follow_up import EvictionOutcome
 from loadaware.eviction.hot_nodes import StopReason
 from loadaware.eviction.report import Report
-from loadaware.eviction.settings import Mode
 
 _BUCKETS: Final = (0.001, 0.01, 0.1, 0.5, 2.5, 10, 30)
 

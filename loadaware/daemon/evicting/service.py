@@ -13,6 +13,7 @@ from loadaware.base.findings import Finding
 from loadaware.base.http import json_reply
 from loadaware.base.kube.client import KubeApi
 from loadaware.base.kube.lease import Leadership
+from loadaware.base.settings import Mode
 from loadaware.base.throttle import Throttle
 from loadaware.core.nodescore.status import Pools
 from loadaware.daemon.evicting.enforcer import Enforcer
@@ -27,7 +28,6 @@ from loadaware.daemon.web.forward import on_leader
 from loadaware.eviction.evictor import NODES_PER_PASS, Evictor
 from loadaware.eviction.hot_nodes import Stop
 from loadaware.eviction.report import Report, backoff_rows, mismatches, payoff_row, recent_rows
-from loadaware.eviction.settings import Mode
 from loadaware.eviction.victims import EvictionPlan
 from loadaware.usage.meter import PodMeter
 
