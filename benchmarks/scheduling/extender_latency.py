@@ -14,7 +14,7 @@ import time
 import numpy as np
 import psutil
 
-from benchmarks.harness.large_cluster import HOURLY_HISTORY, Client, large_cluster, prioritize_request, start_module
+from benchmarks.harness.large_cluster import HOURLY_HISTORY, Client, large_cluster, filter_request, start_module
 from benchmarks.harness.manifests import node_name
 from tests.support.process import Process
 from tests.support.waiting import wait_for
@@ -54,9 +54,7 @@ def main():
     names, numbers = [node_name(index) for index in range(options.nodes)], itertools.count(10**6)
 
     def batch(in_a_row):
-        return [
-            prioritize_request(n, n // in_a_row % (2 * options.nodes), names) for n in itertools.islice(numbers, CALLS)
-        ]
+        return [filter_request(n, n // in_a_row % (2 * options.nodes), names) for n in itertools.islice(numbers, CALLS)]
 
     def median_of(client, requests):
         return statistics.median(round_trips(client, requests))
@@ -65,11 +63,11 @@ def main():
     with large_cluster(options.nodes, {"history": HOURLY_HISTORY["history"] | A_DAY}) as cluster:
         cluster.wait_for_history()
         ours = Client(cluster.daemon.address)
-        with start_module("fixed_reply", cluster.directory, ours.call(batch(1)[0])[1].decode()) as yardstick:
+        with start_module("fixed_reply", cluster.directory) as yardstick:
             fixed = Client(yardstick.address)
             for stream, in_a_row in STREAMS.items():
                 batches = [batch(in_a_row) for _ in range(options.rounds)]
-                rounds = np.array([(median_of(ours, each), median_of(fixed, each)) for each in batches])
+                rounds = np.array([(median_of(ours, calls), median_of(fixed, calls)) for calls in batches])
                 (quiet[stream], least), ratio = np.median(rounds, axis=0), np.median(rounds[:, 0] / rounds[:, 1])
                 print(f"{stream}: {quiet[stream] * 1e6:.0f} us, fixed {least * 1e6:.0f} us: {ratio:.2f} times")
                 missed |= ratio > 3

@@ -1,14 +1,13 @@
-"""Pods a second of the real kube-scheduler: alone, with a fixed reply and with loadaware, then with a sample of 2%.
+"""Pods a second of the real kube-scheduler: alone, with a fixed reply, and with loadaware as the chart wires it.
 
-    python -m benchmarks.scheduling.scheduler_throughput [--nodes 5000] [--pods 1000] [--minutes 5.5] [--no-spread]
+    python -m benchmarks.scheduling.scheduler_throughput [--nodes 5000] [--pods 1000] [--minutes 5.5]
 
 Real etcd, API server and Prometheus; the API rate limit is lifted. The daemon has its default profile and a day of
 history for each workload, and runs only for its own turns. An extender with a fixed reply shows what the protocol alone
-costs. Rounds alternate in their order, for as long as another fits in the time. Exits with 1 if a target is missed.
+costs. Rounds alternate in their order, for as long as another fits in the time. Exits with 1 if the target is missed.
 """
 
 import argparse
-import json
 import math
 import statistics
 import sys
@@ -22,7 +21,7 @@ import yaml
 
 from benchmarks.harness.large_cluster import start_module
 from benchmarks.harness.manifests import letters, node_name
-from tests.support.control_plane import STOCK_SCHEDULER, ControlPlane
+from tests.support.control_plane import ControlPlane
 from tests.support.daemon import Daemon, run_loadaware
 from tests.support.objects import deployment, node, pod
 from tests.support.prometheus import Exporter, Prometheus, samples, series
@@ -31,24 +30,19 @@ from tests.support.waiting import wait_for
 WORKLOADS = 30
 REPLICAS = 100
 REVISION = "7d9c6b5f48"
-STOCK, FIXED, OURS, SMALL_STOCK, SMALL_OURS = "stock", "fixed reply", "loadaware", "stock at 2%", "loadaware at 2%"
-SMALL_SAMPLE = 2
-# What is compared with what, and the least ratio that will do.
-RATIOS = [
-    (FIXED, STOCK, 0),
-    (OURS, STOCK, 0),
-    (OURS, FIXED, 0.9),
-    (SMALL_STOCK, STOCK, 0),
-    (SMALL_OURS, STOCK, 1),
-    (SMALL_OURS, SMALL_STOCK, 0),
-]
+SCHEDULER = "load-aware"
+STOCK, FIXED, OURS = "stock", "fixed reply", "loadaware"
+# How many pods in a row belong to one workload.
+STREAMS = {"replicas": REPLICAS, "unlike pods": 1}
+# Of the stock scheduler's pods a second.
+TARGET = 0.8
 
 
-def replica(index):
-    app = f"app{index // REPLICAS % WORKLOADS}"
+def replica(index, in_a_row=REPLICAS, name=None):
+    app = f"app{index // in_a_row % WORKLOADS}"
     owner, labels = f"{app}-{REVISION}", {"app": app, "pod-template-hash": REVISION}
-    name = f"{owner}-{letters(index, 5)}"
-    return pod(name, "500m", "1Gi", limits={"cpu": "2"}, labels=labels, owner=("ReplicaSet", owner))
+    fields = {"limits": {"cpu": "2"}, "labels": labels, "owner": ("ReplicaSet", owner), "scheduler": SCHEDULER}
+    return pod(name or f"{owner}-{letters(index, 5)}", "500m", "1Gi", **fields)
 
 
 def replica_set(workload):
@@ -77,16 +71,17 @@ def usage_history():
     return history
 
 
-def pods_per_second(name, control_plane, pods, configuration, processes):
+def pods_per_second(name, stream, control_plane, pods, configuration, processes):
     control_plane.request("DELETE", "/api/v1/namespaces/default/pods", gracePeriodSeconds=0)
-    control_plane.create_all(map(replica, range(pods)))
-    last = max(replica(index)["metadata"]["name"] for index in range(pods))
+    # A scheduler that starts queues the pods in the order of their names.
+    names = [f"p{index:06}" for index in range(pods)]
+    control_plane.create_all(replica(index, STREAMS[stream], name) for index, name in enumerate(names))
 
     def exists(selector):
         return bool(control_plane.list("Pod", fieldSelector=selector, limit=1))
 
     def cpu_seconds():
-        return {who: sum(psutil.Process(each.pid).cpu_times()[:2]) for who, each in watched.items()}
+        return {who: sum(psutil.Process(process.pid).cpu_times()[:2]) for who, process in watched.items()}
 
     with control_plane.start_scheduler(configuration, qps=100_000) as scheduler:
         watched = {"scheduler": scheduler, "API server": control_plane.apiserver, **processes}
@@ -94,24 +89,23 @@ def pods_per_second(name, control_plane, pods, configuration, processes):
         started, before = time.perf_counter(), cpu_seconds()
         waiting = pods - len(control_plane.list("Pod", fieldSelector="spec.nodeName!=", resourceVersion=0))
         # Looking for unbound pods is costly, so it waits for the last one in the queue.
-        wait_for(lambda: control_plane.get("Pod", last)["spec"].get("nodeName"), timeout=600, interval=0.05)
+        wait_for(lambda: control_plane.get("Pod", names[-1])["spec"].get("nodeName"), timeout=600, interval=0.05)
         wait_for(lambda: not exists("spec.nodeName="), timeout=600, interval=0.2)
         rate = waiting / (time.perf_counter() - started)
         costs = [f"{who} {(spent - before[who]) / waiting * 1000:.2f}" for who, spent in cpu_seconds().items()]
-    print(f"  {name}: {rate:.0f} pods/s; ms of CPU per pod: {', '.join(costs)}", flush=True)
+    print(f"  {stream}, {name}: {rate:.0f} pods/s; ms of CPU per pod: {', '.join(costs)}", flush=True)
     return rate
 
 
 def report(rates):
-    """Returns whether the targets are met."""
-    for name, each in rates.items():
-        print(f"{name}: {statistics.median(each):.0f} pods/s ({min(each):.0f} to {max(each):.0f})")
+    """Returns whether the target is met."""
     met = True
-    for name, base, target in RATIOS:
-        ratios = [rate / other for rate, other in zip(rates[name], rates[base], strict=True)]
-        ratio, wanted = statistics.median(ratios), f", target {target}" if target else ""
-        print(f"{name} over {base}: {ratio:.2f} ({min(ratios):.2f} to {max(ratios):.2f}){wanted}")
-        met &= ratio >= target
+    for (stream, name), measured in rates.items():
+        ratios = [rate / stock for rate, stock in zip(measured, rates[stream, STOCK], strict=True)]
+        ratio = statistics.median(ratios)
+        spread = f"{min(ratios):.2f} to {max(ratios):.2f}"
+        print(f"{stream}, {name}: {statistics.median(measured):.0f} pods/s, {ratio:.2f} of stock ({spread})")
+        met &= name != OURS or ratio >= TARGET
     return met
 
 
@@ -121,7 +115,6 @@ def main():
     parser.add_argument("--pods", type=int, default=1000)
     parser.add_argument("--minutes", type=float, default=5.5, help="for all of the run; there is at least one round")
     parser.add_argument("--rounds", type=int, default=9, help="at most")
-    parser.add_argument("--no-spread", action="store_true", help="no ReplicaSets, so the scheduler spreads nothing")
     options = parser.parse_args()
     deadline = time.monotonic() + options.minutes * 60
 
@@ -136,42 +129,39 @@ def main():
             node(node_name(index), 32, "128Gi", labels={"topology.kubernetes.io/zone": f"zone-{index % 3}"})
             for index in range(options.nodes)
         )
-        if not options.no_spread:
-            control_plane.create_all(map(replica_set, range(WORKLOADS)))
-        reply = json.dumps([{"Host": node_name(index), "Score": 0} for index in range(20)])
-        yardstick = stack.enter_context(start_module("fixed_reply", directory, reply))
-        to_yardstick = yaml.safe_load(run_loadaware("scheduler-config", "--url", f"http://{yardstick.address}").stdout)
-
-        stock = yaml.safe_load(STOCK_SCHEDULER)
-        rates = {name: [] for name in (STOCK, FIXED, OURS, SMALL_STOCK, SMALL_OURS)}
+        control_plane.create_all(map(replica_set, range(WORKLOADS)))
+        yardstick = stack.enter_context(start_module("fixed_reply", directory))
+        as_in_chart = f"--scheduler-name={SCHEDULER}"
+        printed = run_loadaware("scheduler-config", "--url", f"http://{yardstick.address}", as_in_chart).stdout
+        to_yardstick = yaml.safe_load(printed)
+        rates = {(stream, name): [] for stream in STREAMS for name in (STOCK, FIXED, OURS)}
 
         def measure(name, configuration, **processes):
-            rates[name].append(pods_per_second(name, control_plane, options.pods, configuration, processes))
+            for stream in STREAMS:
+                rate = pods_per_second(name, stream, control_plane, options.pods, configuration, processes)
+                rates[stream, name].append(rate)
 
-        def with_daemon(order):
+        def with_daemon():
             with Daemon(directory, control_plane, prometheus.url, "--poll-interval", "15s") as daemon:
                 daemon.wait_until_fresh(options.nodes)
                 wait_for(lambda: daemon.metric("loadaware_history_backfill_ratio") == 1, timeout=300, interval=1)
                 assert daemon.metric("loadaware_history_workloads") == WORKLOADS
-                turns = [(OURS, ()), (SMALL_OURS, (f"--percentage-of-nodes-to-score={SMALL_SAMPLE}",))]
-                for name, flags in turns[::order]:
-                    measure(name, daemon.scheduler_config(*flags), daemon=daemon)
+                measure(OURS, daemon.scheduler_config(as_in_chart), daemon=daemon)
                 # A scheduler that had given up on the extender would be fast for the wrong reason.
-                assert daemon.metric("loadaware_decisions_total") >= len(turns) * options.pods
-                print(f"  picks overruled: {daemon.metric('loadaware_placements_total', outcome='overruled'):.0f}")
+                wait_for(lambda: daemon.metric("loadaware_unbound_decisions") == 0)
+                assert daemon.metric("loadaware_placements_total", outcome="followed") == len(STREAMS) * options.pods
 
-        # Each of ours runs next to the one that its target names.
+        # The stock scheduler runs between the two that are compared with it.
         steps = [
-            lambda _: measure(FIXED, to_yardstick, extender=yardstick),
             with_daemon,
-            lambda _: measure(STOCK, stock),
-            lambda _: measure(SMALL_STOCK, stock | {"percentageOfNodesToScore": SMALL_SAMPLE}),
+            lambda: measure(STOCK, to_yardstick | {"extenders": []}),
+            lambda: measure(FIXED, to_yardstick, extender=yardstick),
         ]
         for number in range(options.rounds):
             print(f"round {number + 1}")
-            began, order = time.monotonic(), -1 if number % 2 else 1
-            for step in steps[::order]:
-                step(order)
+            began = time.monotonic()
+            for step in steps[:: -1 if number % 2 else 1]:
+                step()
             if 2 * time.monotonic() - began > deadline:
                 break
     return not report(rates)

@@ -39,8 +39,10 @@ def command(
     loaded = overridden(load_config(config), {"extender.shadow": shadow})
     document = scheduler_config(loaded, url, scheduler_name, ClientTls(ca_file, cert_file, key_file))
     if percentage_of_nodes_to_score is not None:
-        for level in (document, *document["profiles"]):
-            level["percentageOfNodesToScore"] = percentage_of_nodes_to_score
+        # For all profiles at once, since kube-scheduler 1.25 refuses the key in a profile.
+        document["percentageOfNodesToScore"] = percentage_of_nodes_to_score
+        for profile in document["profiles"]:
+            profile.pop("percentageOfNodesToScore", None)
     for entry in document["extenders"] if bind_only_marked else ():
         if "bindVerb" in entry and entry["urlPrefix"].startswith(url):
             entry.setdefault("managedResources", [{"name": BIND_MARKER}])

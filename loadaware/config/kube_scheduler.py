@@ -14,7 +14,9 @@ from loadaware.core.cluster.records import DEFAULT_SCHEDULER
 from loadaware.core.scoring.registry import plugin_names
 from loadaware.core.scoring.spec import STOCK_WEIGHTS, ProfileSpec
 
-# We score for these two where a profile enables them as scorers. The stock scheduler never does beside us.
+# What marks an extender entry of ours, which the scheduler skips while the daemon does not answer.
+FAILS_OPEN: Final = {"nodeCacheCapable": True, "ignorable": True, "httpTimeout": "1s"}
+# We score for these two where a profile enables them as scorers.
 REQUEST_SCORERS: Final = ("NodeResourcesFit", "NodeResourcesBalancedAllocation")
 _STOCK: Final = (
     *REQUEST_SCORERS,
@@ -42,6 +44,13 @@ _RETIRED_ARGUMENTS: Final = {
 # Upstream's plugins replace the stock ones at these points. Ours work from outside, and need the stock ones there.
 _NEVER_DISABLED: Final = ("queueSort", "bind", "PrioritySort", "DefaultBinder")
 _NEEDED_FOR_TOLERATION: Final = ("postFilter", "DefaultPreemption")
+# By stock plugin: the arguments that change its scores, and their defaults.
+_SCORING_ARGUMENTS: Final[dict[str, dict[str, object]]] = {
+    "InterPodAffinity": {"hardPodAffinityWeight": 1, "ignorePreferredTermsOfExistingPods": False},
+    "NodeAffinity": {"addedAffinity": None},
+    "PodTopologySpread": {"defaultingType": "System", "defaultConstraints": []},
+    "VolumeBinding": {"shape": None},
+}
 _CARRIED_KEYS: Final = (
     *("clientConnection", "leaderElection", "parallelism", "percentageOfNodesToScore", "extenders"),
     *("podInitialBackoffSeconds", "podMaxBackoffSeconds", "enableProfiling", "enableContentionProfiling"),
@@ -78,7 +87,8 @@ class Split:
 
 
 def split(document: dict[str, Any]) -> Split:
-    profiles = validate(_File, document).profiles or [_Profile()]
+    file = validate(_File, document)
+    profiles = file.profiles or [_Profile()]
     stock = {key: document[key] for key in _CARRIED_KEYS if document.get(key) is not None}
     notes = [f"{key} is left to kube-scheduler" for key in stock]
     understood = ("apiVersion", "kind", "profiles", *_CARRIED_KEYS)
@@ -96,7 +106,10 @@ def split(document: dict[str, Any]) -> Split:
         configs = list(map(_without_retired_arguments, profile.plugin_config))
         ours = ProfileSettings(scheduler_name=profile.scheduler_name, plugins=profile.plugins, plugin_config=configs)
         spec = resolve_profile(ours, path, Dialect(foreign=foreign, lenient=True), 100)
-        specs.append(replace(spec, stock_weights=_stock_weights(profile.plugins)))
+        unknown = _unknown_preference(profile, file.extenders)
+        specs.append(replace(spec, stock_weights=_stock_weights(profile.plugins), unknown_preference=unknown))
+        if unknown and spec.points["score"]:
+            notes.append(f"{path}: kube-scheduler will choose among the safe nodes, because {unknown}")
         notes += [*_profile_notes(profile, foreign, path), *unused_arguments(ours, spec, path, foreign)]
     return Split(specs, stock | {"profiles": list(map(_stock_profile, profiles, specs))}, notes)
 
@@ -166,6 +179,19 @@ def _stock_profile(profile: _Profile, spec: ProfileSpec) -> dict[str, Any]:
         if entry.name in _STOCK
     ]
     return stock | {"plugins": plugins} | ({"pluginConfig": configs} if configs else {})
+
+
+def _unknown_preference(profile: _Profile, extenders: list[dict[str, Any]]) -> str:
+    """How the operator has the scheduler prefer nodes, beyond what we can work out. Empty if in no such way."""
+    for extender in extenders:
+        ours = str(extender.get("urlPrefix")).endswith("/extender") and FAILS_OPEN.items() <= extender.items()
+        if extender.get("prioritizeVerb") and not ours:
+            return "another extender scores the nodes"
+    for config in profile.plugin_config:
+        for key, default in _SCORING_ARGUMENTS.get(config.name, {}).items():
+            if config.args.get(key) not in (None, default):
+                return f"{config.name} has the argument {key}"
+    return ""
 
 
 def _stock_weights(plugins: _Plugins) -> dict[str, int]:

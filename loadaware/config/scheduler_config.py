@@ -8,18 +8,15 @@ from typing import Any, Final
 from urllib.parse import urlsplit
 
 from loadaware.base.errors import ConfigError
-from loadaware.config.kube_scheduler import REQUEST_SCORERS
+from loadaware.config.kube_scheduler import FAILS_OPEN, REQUEST_SCORERS
 from loadaware.config.loader import Config
 from loadaware.config.placer import build_placer
 from loadaware.config.profiles import binds
 from loadaware.core.cluster.records import DEFAULT_SCHEDULER
 from loadaware.core.scoring.profile import Profile
-from loadaware.core.scoring.spec import STOCK_WEIGHTS
 from loadaware.plugins.policies.extender_binder import BIND_MARKER, LONGEST_PERMIT
 
-_FAILS_OPEN: Final = {"nodeCacheCapable": True, "ignorable": True, "httpTimeout": "1s"}
-# A filter needs `prioritize` too: that is where a pod is counted on its node.
-_RUN_IN_PRIORITIZE: Final = ("filter", "preScore", "score", "reserve")
+_RUN_IN_FILTER: Final = ("preFilter", "filter", "preScore", "score", "reserve")
 
 
 @dataclass(frozen=True)
@@ -36,15 +33,18 @@ def scheduler_config(config: Config, url: str, scheduler_name: str | None, tls: 
     stock = copy.deepcopy(dict(config.stock))
     stock_profiles = {profile["schedulerName"]: profile for profile in stock.pop("profiles", [])}
     connection = _connection(url, tls)
-    others = [each for each in stock.pop("extenders", []) if each.get("urlPrefix") != connection["urlPrefix"]]
+    others = [entry for entry in stock.pop("extenders", []) if entry.get("urlPrefix") != connection["urlPrefix"]]
     if DEFAULT_SCHEDULER not in profiles:
         # With the default Lease, a second scheduler would wait for ever behind the cluster's own, or displace it.
         lease = stock.setdefault("leaderElection", {})
         if lease.get("resourceName", "kube-scheduler") == "kube-scheduler":
             lease["resourceName"] = "-".join(re.findall("[a-z0-9]+", next(iter(profiles)).lower()))
         lease.setdefault("leaderElect", True)
+    if not config.settings.extender.shadow and any(profile.strict for profile in profiles.values()):
+        # It does not refill its sample of nodes after our rejections. Before 1.26 a profile cannot have this key.
+        stock["percentageOfNodesToScore"] = 100
     entries = _entries(profiles, list(stock_profiles.values()), config)
-    if any("bindVerb" in each for each in entries) and any(each.get("bindVerb") for each in others):
+    if any("bindVerb" in entry for entry in entries) and any(entry.get("bindVerb") for entry in others):
         raise ConfigError("extenders: only one extender may bind, and the enabled plugins need loadaware to")
     return {
         "apiVersion": "kubescheduler.config.k8s.io/v1",
@@ -54,6 +54,7 @@ def scheduler_config(config: Config, url: str, scheduler_name: str | None, tls: 
             _stock_profile(stock_profiles.get(name, {"schedulerName": name}), profile, config)
             for name, profile in profiles.items()
         ],
+        # Ours come last, so that every other extender has rejected its nodes before we name one.
         "extenders": [*others, *(connection | entry for entry in entries)],
     }
 
@@ -63,7 +64,7 @@ def wiring_warnings(config: Config, scheduler_name: str | None = None) -> list[s
     if config.settings.extender.shadow:
         return []
     profiles, warnings = _profiles_by_name(config, scheduler_name), []
-    stock_profiles = {each["schedulerName"]: each for each in config.stock.get("profiles", ())}
+    stock_profiles = {stock["schedulerName"]: stock for stock in config.stock.get("profiles", ())}
     if not _entries(profiles, [], config):
         warnings.append("no plugin of loadaware's is enabled for scheduling, so the scheduler will never call it")
     for name, profile in profiles.items():
@@ -77,7 +78,7 @@ def wiring_warnings(config: Config, scheduler_name: str | None = None) -> list[s
                 "(scheduler-config --scheduler-name NAME)"
             )
         warnings += [
-            f"{entry['name']} will not score for {name}, so its {key} has no effect: list it under score.enabled"
+            f"{entry['name']}'s {key} has no effect on our pick for {name}: list the plugin under score.enabled"
             for entry in stock_profiles.get(name, {}).get("pluginConfig", ())
             for key in ("scoringStrategy", "resources")
             if key in entry["args"] and entry["name"] in REQUEST_SCORERS
@@ -91,7 +92,8 @@ def _profiles_by_name(config: Config, scheduler_name: str | None) -> dict[str, P
     if scheduler_name is None:
         # A profile that names the default scheduler beats the one that serves any.
         return {
-            name or DEFAULT_SCHEDULER: profiles.get(name or DEFAULT_SCHEDULER, each) for name, each in profiles.items()
+            name or DEFAULT_SCHEDULER: profiles.get(name or DEFAULT_SCHEDULER, profile)
+            for name, profile in profiles.items()
         }
     if not re.fullmatch(r"[A-Za-z0-9][-A-Za-z0-9_.]{0,252}", scheduler_name):
         raise ConfigError("--scheduler-name must be letters, digits and - _ . such as load-aware")
@@ -131,22 +133,8 @@ def _stock_profile(stock: dict[str, Any], profile: Profile, config: Config) -> d
         needed = ["PrioritySort", "DefaultBinder", *(["DefaultPreemption"] if _protects(profile) else [])]
         present = {entry["name"] for entry in multi_point.setdefault("enabled", [])}
         multi_point["enabled"] += [{"name": name} for name in needed if name not in present]
-    if config.settings.extender.shadow:
-        return stock
-    if profile.at["score"]:
-        # The request scorers would pull against us, and any that we run too would count twice.
-        silenced = [*REQUEST_SCORERS, *(each.name for each in profile.at["score"] if each.name in STOCK_WEIGHTS)]
-        score = stock.setdefault("plugins", {}).setdefault("score", {})
-        for key in ("enabled", "disabled"):
-            score[key] = [entry for entry in score.get(key, []) if entry["name"] not in silenced]
-        score["disabled"] += [{"name": name} for name in silenced]
-        if not score["enabled"]:
-            del score["enabled"]
-    if profile.strict:
-        # The scheduler does not refill its sample of nodes after our rejections.
-        stock.setdefault("percentageOfNodesToScore", 100)
-    if _protects(profile):
-        # Nor its candidates for preemption after our veto.
+    if _protects(profile) and not config.settings.extender.shadow:
+        # The scheduler does not refill its candidates for preemption after our veto.
         others = [entry for entry in stock.get("pluginConfig", ()) if entry["name"] != "DefaultPreemption"]
         stock["pluginConfig"] = [*others, {"name": "DefaultPreemption", "args": {"minCandidateNodesPercentage": 100}}]
     return stock
@@ -160,25 +148,22 @@ def _entries(
     profiles: dict[str, Profile], stock_profiles: list[dict[str, Any]], config: Config
 ) -> list[dict[str, Any]]:
     """Each entry has one answer to an outage of ours, so verbs that must not be skipped get entries of their own."""
-    scoring = {"prioritizeVerb": "prioritize", "weight": 100 // config.settings.extender.scale}
     if config.settings.extender.shadow:
-        return [scoring | _FAILS_OPEN]
+        # Scores that are all 0 change nothing.
+        return [{"prioritizeVerb": "prioritize", "weight": 1} | FAILS_OPEN]
     protects = any(map(_protects, profiles.values()))
     advice: dict[str, Any] = {}
-    # `prioritize` applies soft filters itself, which saves a round trip for every pod.
-    scores = any(profile.at[point] for profile in profiles.values() for point in _RUN_IN_PRIORITIZE)
-    # A node that has just joined is often the only feasible one, and then `prioritize` is not called.
-    yields = scores and DEFAULT_SCHEDULER not in profiles and config.settings.extender.yield_to_default_scheduler
-    if yields or any(profile.strict for profile in profiles.values()):
+    # With `prioritize` as well, a pod would wait for two timeouts while the daemon hangs.
+    if any(profile.at[point] for profile in profiles.values() for point in _RUN_IN_FILTER):
         advice["filterVerb"] = "filter"
-    if scores:
-        advice |= scoring
-    if not protects and any(profile.implementing("preempt") for profile in profiles.values()):
+    # A pod that yields to the default scheduler for a moment must not preempt meanwhile.
+    yields = advice and DEFAULT_SCHEDULER not in profiles and config.settings.extender.yield_to_default_scheduler
+    if not protects and (yields or any(profile.implementing("preempt") for profile in profiles.values())):
         advice["preemptVerb"] = "preempt"
 
-    entries = [advice | _FAILS_OPEN] if advice else []
+    entries = [advice | FAILS_OPEN] if advice else []
     if protects:
-        entries.append({"preemptVerb": "preempt"} | _FAILS_OPEN | {"ignorable": False})
+        entries.append({"preemptVerb": "preempt"} | FAILS_OPEN | {"ignorable": False})
     if any(binds(profile.spec) for profile in profiles.values()):
         entries.append(_bind_entry(profiles, stock_profiles))
     return entries
@@ -194,7 +179,9 @@ def _bind_entry(profiles: dict[str, Profile], stock_profiles: list[dict[str, Any
     if _needs_marker(profiles):
         # `ignoredByScheduler` would replace such a list. A marker of quantity 0 fits every node without it.
         has_own_list = any(
-            each["args"].get("ignoredResources") for stock in stock_profiles for each in stock.get("pluginConfig", ())
+            plugin["args"].get("ignoredResources")
+            for stock in stock_profiles
+            for plugin in stock.get("pluginConfig", ())
         )
         entry["managedResources"] = [{"name": BIND_MARKER, "ignoredByScheduler": not has_own_list}]
     return entry

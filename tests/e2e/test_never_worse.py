@@ -1,6 +1,7 @@
 """With us, the real kube-scheduler keeps the wishes of pods' owners and of autoscalers at least as well as alone."""
 
 from collections import Counter
+from itertools import cycle, islice
 
 import pytest
 
@@ -18,6 +19,28 @@ def test_on_random_clusters_far_from_overload_no_wish_is_kept_worse(control_plan
 
     sums = {name: sum(each, Counter()) for name, each in runs.items()}
     assert not any(worse_in(name, ours, sums[STOCK]) for name, ours in sums.items()), sums
+
+
+def test_with_the_daemon_frozen_or_dead_pods_go_where_the_stock_scheduler_puts_them(control_plane, start_daemon):
+    """The nodes differ so much in size that no score is tied, and the stock scheduler has one answer."""
+    control_plane.create_all(node(f"n{index}", 4 + 3 * index, f"{11 + 7 * index}Gi") for index in range(3))
+    daemon = start_daemon()
+    wired = daemon.scheduler_config()
+
+    def placements(count, *configuration):
+        control_plane.request("DELETE", "/api/v1/namespaces/default/pods", gracePeriodSeconds=0)
+        sizes = islice(cycle(["4Gi", "256Mi", "3Gi", "2Gi"]), count)
+        control_plane.create_all(pod(f"p{index}", 1, size) for index, size in enumerate(sizes))
+        with control_plane.start_scheduler(*configuration) as scheduler:
+            return control_plane.wait_until_bound(count), scheduler.log()
+
+    stock, _ = placements(7)
+    daemon.freeze()
+    frozen, log = placements(2, wired)
+    assert frozen.items() <= stock.items()
+    assert log.count("Skipping extender") == 2
+    daemon.kill()
+    assert placements(7, wired)[0] == stock
 
 
 def test_wishes_beat_idle_nodes_and_give_way_to_a_hot_one(control_plane, prometheus, start_daemon):
@@ -52,7 +75,7 @@ def test_wishes_beat_idle_nodes_and_give_way_to_a_hot_one(control_plane, prometh
     assert sorted(tolerant) == every_node
     assert daemon.metric("loadaware_placements_total", outcome="overruled") == 0
 
-    assert placed("unforeseen", 1, **near("cache", namespaceSelector={})) == ["n004"]
+    assert placed("left-open", 1, **near("cache", namespaceSelector={})) == ["n004"]
     assert daemon.metric("loadaware_placements_total", outcome="overruled") == 1
 
     assert daemon.metric("loadaware_preferences_overruled_total", preference="NodeAffinity") == 0

@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 
 from tests.support.bursts import ZONE, build_cluster, packing_at, zone_of
-from tests.support.daemon import run_loadaware
+from tests.support.daemon import run_loadaware, with_patience
 from tests.support.objects import deployment, node, pod
 from tests.support.waiting import wait_for
 
@@ -38,14 +38,20 @@ def misleading_requests(control_plane, prometheus):
 
 
 @pytest.mark.usefixtures("misleading_requests")
-@pytest.mark.parametrize("scale", [100, 10])
-def test_use_beats_requests(control_plane, start_daemon, scale):
-    daemon = start_daemon(config={"extender": {"scale": scale}})
+def test_use_beats_requests_in_one_call_and_through_the_wirings_of_earlier_releases(control_plane, start_daemon):
+    daemon = start_daemon()
     daemon.wait_until_fresh(2)
-    daemon.start_scheduler()
+    today = with_patience(daemon.scheduler_config())
+    both = today["extenders"][0] | {"prioritizeVerb": "prioritize", "weight": 1}
+    request_scorers = [{"name": "NodeResourcesFit"}, {"name": "NodeResourcesBalancedAllocation"}]
+    earlier = today | {"profiles": [{"plugins": {"score": {"disabled": request_scorers}}}]}
+    wirings = [today, earlier | {"extenders": [both]}, earlier | {"extenders": [both | {"filterVerb": ""}]}]
 
-    assert placed_on(control_plane, pod("new")) == "b"
-    wait_for(lambda: daemon.metric("loadaware_placements_total", outcome="followed") == 1)
+    for count, wiring in enumerate(wirings):
+        with control_plane.start_scheduler(wiring):
+            assert placed_on(control_plane, pod(f"new-{count}")) == "b"
+    wait_for(lambda: daemon.metric("loadaware_placements_total", outcome="followed") == 3)
+    assert daemon.metric("loadaware_extender_duration_seconds_count") == 3
 
 
 @pytest.mark.usefixtures("misleading_requests")
@@ -94,7 +100,7 @@ def test_soft_preferences_decide_between_like_nodes_but_not_for_a_hot_one(contro
     assert placed_on(control_plane, pod("likes-ssd", affinity=preferring("ssd"))) == "ssd"
     assert placed_on(control_plane, pod("likes-nvme", affinity=preferring("nvme"))) == "plain"
     assert daemon.metric("loadaware_placements_total", outcome="overruled") == 0
-    # We do not foresee this one. The scheduler overrules us, and the hold follows the pod.
+    # We cannot work this one out. The scheduler chooses among the safe nodes, and the hold follows the pod.
     assert placed_on(control_plane, pod("likes-cache", 4, affinity={"podAffinity": near_cache})) == "friend"
     wait_for(lambda: daemon.metric("loadaware_placements_total", outcome="overruled") == 1)
     nodes = daemon.nodes()
@@ -115,6 +121,35 @@ def test_a_packing_profile_keeps_replicas_spread_over_like_zones(control_plane, 
 
     per_zone = Counter(map(zone_of, control_plane.wait_until_bound(12).values()))
     assert sorted(per_zone.values()) == [4, 4, 4]
+
+
+@pytest.mark.slow
+def test_a_pod_that_cannot_be_bound_to_our_pick_goes_elsewhere(control_plane, prometheus, start_daemon):
+    control_plane.create_all([node("broken"), node("busier")])
+    measure(prometheus, broken=0.1, busier=0.5)
+    api, version = "/apis/admissionregistration.k8s.io/v1", {"apiVersion": "admissionregistration.k8s.io/v1"}
+    rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods/binding"]}
+    policy = {
+        "matchConstraints": {"resourceRules": [rule]},
+        "validations": [{"expression": "object.target.name != 'broken'"}],
+    }
+    for path, kind, spec in (
+        ("validatingadmissionpolicies", "ValidatingAdmissionPolicy", policy),
+        (
+            "validatingadmissionpolicybindings",
+            "ValidatingAdmissionPolicyBinding",
+            {"policyName": "broken", "validationActions": ["Deny"]},
+        ),
+    ):
+        control_plane.request(
+            "POST", f"{api}/{path}", version | {"kind": kind, "metadata": {"name": "broken"}, "spec": spec}
+        )
+    daemon = start_daemon()
+    daemon.wait_until_fresh(2)
+    daemon.start_scheduler()
+
+    assert placed_on(control_plane, pod("p")) == "busier"
+    assert "1 rejected by FailedBefore" in explained(daemon, "p")
 
 
 def test_when_every_node_is_hot_the_least_bad_is_admitted(control_plane, prometheus, start_daemon):

@@ -18,8 +18,9 @@ PROFILES = {
     "pack": {"pluginConfig": [{"name": "OverloadRisk", "args": {"mode": "pack"}}]},
 }
 CONFIG = {"profiles": [profile | {"schedulerName": name} for name, profile in PROFILES.items()]}
-FAULTS = ("zone skew", "host skew", "default host skew", "broken preferences", "on leaving nodes")
+FAULTS = ("zone skew", "host skew", "default host skew", "broken preferences", "on leaving nodes", "image pulls")
 SPOT = {"key": "spot", "effect": "PreferNoSchedule"}
+IMAGE = "registry.example/model:1"
 WISHES = {
     "plain": {},
     "zones": spread_over(ZONE, "zones"),
@@ -27,9 +28,16 @@ WISHES = {
     "apart": apart_from("apart"),
     "ssd": preferring("disk", "ssd"),
     "near-cache": near("cache", ZONE),
-    # We do not foresee a namespace selector's pods.
+    # We leave these three to the scheduler.
     "near-far": near("far", ZONE, namespaceSelector={}),
+    "large-image": {},
+    "behind-service": {},
 }
+
+
+def service(app):
+    spec = {"clusterIP": "None", "selector": {"app": app}}
+    return {"apiVersion": "v1", "kind": "Service", "metadata": {"name": app}, "spec": spec}
 
 
 class Cluster:
@@ -53,7 +61,10 @@ class Cluster:
         self._reside("cache", cache, "100m", "128Mi", self.name)
         self._reside(f"far-{self.name}", far, "100m", "128Mi", "default", app="far")
         self.friends = {"near-cache": cache, "near-far": far}
-        self.replicas = {app: int(random.integers(3, 9)) for app in WISHES}
+        self.replicas = {app: int(random.integers(3, 9)) for app in WISHES} | {"large-image": 1}
+        # The scheduler weighs an image by its share of all nodes, which here are those of every twin.
+        self.has_image = max(list(self.nodes)[:6], key=self.loads.get)
+        self.nodes[self.has_image]["status"]["images"] = [{"names": [f"{IMAGE}-{self.name}"], "sizeBytes": 2**40}]
 
     def _reside(self, name, on, cpu, memory, namespace, app=None):
         labels = {"app": app or name}
@@ -66,7 +77,13 @@ class Cluster:
             fields = {"namespace": self.name, "scheduler": self.scheduler, "nodeSelector": {"pool": self.name}}
             owner = control_plane.create(deployment(app, **fields) | {"kind": "ReplicaSet"})
             fields |= wishes | {"labels": {"app": app}, "owner": owner}
-            control_plane.create_all(pod(f"{app}-{index}", "250m", **fields) for index in range(self.replicas[app]))
+            if app == "behind-service":
+                del fields["owner"]
+                control_plane.request("POST", f"/api/v1/namespaces/{self.name}/services", service(app))
+            pods = [pod(f"{app}-{index}", "250m", **fields) for index in range(self.replicas[app])]
+            if app == "large-image":
+                pods[0]["spec"]["containers"][0]["image"] = f"{IMAGE}-{self.name}"
+            control_plane.create_all(pods)
 
     def faults(self, pods):
         hosts, faults = defaultdict(list), Counter(dict.fromkeys(FAULTS, 0))
@@ -75,7 +92,8 @@ class Cluster:
                 hosts[app].append(each["spec"]["nodeName"])
         for app, names in hosts.items():
             zones = Counter(self._label(name, ZONE) for name in names)
-            if app in ("plain", "zones"):
+            faults["image pulls"] += app == "large-image" and names != [self.has_image]
+            if app in ("plain", "zones", "behind-service"):
                 faults["zone skew"] += max(zones.values()) - (min(zones.values()) if len(zones) == 3 else 0)
             if app in ("plain", "hosts", "apart"):
                 faults["default host skew" if app == "plain" else "host skew"] += max(Counter(names).values())

@@ -60,6 +60,8 @@ class PodIndex:
         self.foreign_anti_affinity = RowsBy[wire.PodTerm]()
         # By namespace too: weighted terms with which pods draw or repel pods unlike themselves.
         self.preferences = RowsBy[tuple[int, wire.PodTerm]]()
+        # In one bucket, None: such terms that may mean pods of other namespaces.
+        self.foreign_preferences = RowsBy[wire.PodTerm]()
         # Host addresses, with a bucket for each protocol and port.
         self.host_ports = RowsBy[str]()
         # By "namespace/name": the rows of the pods that use the claim. By row: how many claims its pods name.
@@ -73,13 +75,14 @@ class PodIndex:
         labels.count(namespace, hash(frozenset(pod.labels.items())), pod.labels, row, sign)
         if constraints.affinity:
             for term in required_terms(constraints.affinity.pod_anti_affinity, pod.labels):
-                at_home = term.namespace_selector is None and term.namespaces in (None, [], [namespace])
-                terms = self.anti_affinity if at_home else self.foreign_anti_affinity
+                terms = self.anti_affinity if _at_home(term, namespace) else self.foreign_anti_affinity
                 terms.count(namespace, hash(msgspec.json.encode(term)), term, row, sign)
             # The scheduler counts a placed pod's required affinity as a preference of weight 1.
             required = ((1, term) for term in required_terms(constraints.affinity.pod_affinity, pod.labels))
             for weighted in chain(pod_preferences(pod), required):
-                if not selects(weighted[1].label_selector, pod.labels):
+                if not _at_home(term := weighted[1], namespace):
+                    self.foreign_preferences.count(None, hash(msgspec.json.encode(term)), term, row, sign)
+                if not selects(term.label_selector, pod.labels):
                     self.preferences.count(namespace, hash(msgspec.json.encode(weighted)), weighted, row, sign)
         for port in constraints.ports or ():
             self.host_ports.count((port.protocol, port.host_port), port.host_ip, port.host_ip, row, sign)
@@ -89,3 +92,7 @@ class PodIndex:
             (users.append if sign > 0 else users.remove)(row)
             if not users:
                 del self.claim_users[claim]
+
+
+def _at_home(term: wire.PodTerm, namespace: str) -> bool:
+    return term.namespace_selector is None and term.namespaces in (None, [], [namespace])

@@ -18,7 +18,8 @@ from loadaware.core.cluster.view import Nodes
 _REPEATS_BEFORE_KEEPING: Final = 3
 # Bounds how late a result can show what changes without touching a row: samples going stale, history being learned.
 _LIFETIME: Final = 2.0
-_MOST_KEYS: Final = 64
+# When more workloads than this take turns, each finds too many rows changed since its last turn to gain anything.
+_MOST_KEYS: Final = 4
 _FEWEST_ROWS: Final = 400
 
 

@@ -11,6 +11,7 @@ from operator import attrgetter
 from typing import Any, Final, Protocol
 
 import numpy as np
+from msgspec.structs import replace
 
 from loadaware.base.arrays import IntArray
 from loadaware.core.cluster.amounts import AmountTable
@@ -69,6 +70,8 @@ class Cluster:
         self.pods_on: dict[int, dict[str, Pod]] = {}
         self.siblings: dict[str, dict[str, Pod]] = {}
         self.index = PodIndex(self.rows)
+        # By the name of a large image, then by row: its size there.
+        self.nodes_with_image: dict[str, dict[int, int]] = {}
         # By UID: when each placed pod that is not bound yet was decided, oldest first.
         self.decided_at: dict[str, float] = {}
 
@@ -110,6 +113,10 @@ class Cluster:
             return
         self.nodes[node.name] = node
         row = self.rows.claim(node.name)
+        self._index_images(row, old, node)
+        # A rollout changes many nodes' images, and nothing else that is kept about nodes depends on those.
+        if old and replace(old, large_images=node.large_images) == node:
+            return
         self._describe(row, old, node)
         self.load.set_created_at(row, node.created_at)
         for uid in self._awaiting_node.pop(node.name, ()):
@@ -120,6 +127,7 @@ class Cluster:
     def delete_node(self, name: str) -> None:
         if (old := self.nodes.pop(name, None)) is not None:
             row = self.rows.index[name]
+            self._index_images(row, old, None)
             self._describe(row, old, None)
             self._free_if_unused(row)
 
@@ -242,6 +250,9 @@ class Cluster:
         """The row of each of the pod's siblings, terminating ones left out."""
         return np.array(self._sibling_rows.get(pod.sibling_key, ()), np.intp)
 
+    def siblings_on(self, pod: Pod, row: int) -> int:
+        return self._sibling_rows.get(pod.sibling_key, ()).count(row)
+
     def _tell_unbound(self, pod: Pod, waits: bool) -> None:
         for listener in self.on_unbound:
             listener(pod, waits)
@@ -255,6 +266,14 @@ class Cluster:
                     del index[key]
             if new and label in new.labels:
                 index.setdefault(f"{new.namespace}/{new.labels[label]}", {})[new.uid] = new
+
+    def _index_images(self, row: int, old: Node | None, node: Node | None) -> None:
+        for name in old.large_images if old else ():
+            del self.nodes_with_image[name][row]
+            if not self.nodes_with_image[name]:
+                del self.nodes_with_image[name]
+        for name, size in node.large_images.items() if node else ():
+            self.nodes_with_image.setdefault(name, {})[row] = size
 
     def _describe(self, row: int, old: Node | None, node: Node | None) -> None:
         self.node_version += 1

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from loadaware.base.arrays import BoolArray, IntArray
+from loadaware.base.settings import Settings
 from loadaware.core.cluster.holds import Estimate
 from loadaware.core.cluster.records import DEFAULT_SCHEDULER, Pod
 from loadaware.core.cluster.rows import BLANK_ROW
@@ -17,6 +18,7 @@ from loadaware.core.cluster.what_if import Departure, what_if
 from loadaware.core.feasibility.check import Feasibility
 from loadaware.core.feasibility.fit import Fit
 from loadaware.core.scoring.choice import Choice, Overruling, choose, overruling
+from loadaware.core.scoring.guards import FailedBefore, OutOfMemory
 from loadaware.core.scoring.plugin import Context, Plugin
 from loadaware.core.scoring.preferences import Preferences
 from loadaware.core.scoring.profile import Profile, Scores, Verdict
@@ -29,10 +31,11 @@ from loadaware.core.scoring.stock import StockScorers
 class Decision:
     pod: Pod
     profile: Profile
-    # The scheduler's candidates, what our filters said of them, and which ones we scored.
+    # The scheduler's candidates, what our filters said of them, which ones we scored, and which the pod prefers.
     offered: Nodes
     verdict: Verdict
     scored: BoolArray
+    preferences: Preferences
     # The scored nodes, which the arrays of `scores` and `choice` are over.
     nodes: Nodes
     scores: Scores
@@ -41,6 +44,8 @@ class Decision:
     # Our pick: its row and its name.
     row: int
     node: str
+    # Why the extender let the scheduler choose among several nodes, if it did.
+    handed_over: str = ""
 
 
 @dataclass(slots=True)
@@ -71,6 +76,9 @@ class Placer:
         # Called with the candidates when our filters have left a pod none.
         self.on_refusal: list[Callable[[Pod, Nodes, Verdict], None]] = []
         self.stock = StockScorers(self.cluster, feasibility.topology)
+        self.failed_before = FailedBefore(context)
+        self.cluster.on_outcome.append(self.failed_before.note_outcome)
+        self._out_of_memory = OutOfMemory(Settings(), context)
         self._sampler = Sampler()
         self._proposed: Decision | None = None
         self._observers: list[Observer] = []
@@ -140,15 +148,15 @@ class Placer:
 
     def verdict(self, pod: Pod, profile: Profile, nodes: Nodes) -> Verdict:
         """What our filters say. Changes nothing."""
-        return profile.filter(pod, nodes, self.extra_filters) if len(nodes) else Verdict(np.zeros(0, bool), [])
-
-    def filter(self, pod: Pod, profile: Profile, names: Sequence[str]) -> Verdict:
-        verdict, _ = self.propose(pod, profile, self.cluster.rows.find(names))
-        if np.count_nonzero(verdict.passed) == 1:
-            # The scheduler does not ask for scores when one node is left.
-            self.commit()
-        self._proposed = None
-        return verdict
+        if not len(nodes):
+            return Verdict(np.zeros(0, bool), [], np.zeros(0, bool))
+        filters = (*self.extra_filters, self.failed_before)
+        if any(plugin.name == "Overload" for plugin in profile.at["filter"]):
+            # It turns down every node that OutOfMemory would, until it has to admit the least bad.
+            verdict = profile.filter(pod, nodes, filters)
+            if not verdict.last_resort:
+                return verdict
+        return profile.filter(pod, nodes, (*filters, self._out_of_memory) if profile.reads_load else filters)
 
     def prioritize(self, pod: Pod, profile: Profile, names: Sequence[str]) -> Decision | None:
         """Pick the best of the nodes and count the pod there. None if no node passes the filters."""
@@ -195,7 +203,9 @@ class Placer:
         overruled = overruling(profile, offered, verdict, scored, preferences, choice)
         row = nodes.rows.item(choice.best)
         node = self.cluster.rows.names[row]
-        return Decision(pod, profile, offered, verdict, scored, nodes, scores, choice, overruled, row, node)
+        return Decision(
+            pod, profile, offered, verdict, scored, preferences, nodes, scores, choice, overruled, row, node
+        )
 
     def unreserve_if_lost(self, pod: Pod, picked: str) -> None:
         profile = self.profile_for(pod)

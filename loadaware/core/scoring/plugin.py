@@ -101,6 +101,8 @@ class Plugin(Generic[Args]):
     needs_metrics: ClassVar[bool] = True
     # Whether `score` is a preference of the pod's owner. It then counts beside the scheduler's, ahead of load.
     states_preferences: ClassVar[bool] = False
+    # Whether `score` has nothing to add to the scheduler's own plugins while the metrics source is down.
+    scores_only_load: ClassVar[bool] = False
 
     def __init__(self, args: Args, context: Context) -> None:
         """Does no I/O, since `check-config` and `replay` build plugins too."""
@@ -116,7 +118,7 @@ class Plugin(Generic[Args]):
 
     @property
     def strict(self) -> bool:
-        """Whether `filter` makes rejections that are not soft. Only then must the scheduler call the filter verb."""
+        """Whether `filter` makes rejections that are not soft. The scheduler must then offer every node."""
         return True
 
     def usage_threshold(self, resource: str) -> float | None:
@@ -182,7 +184,7 @@ class Plugin(Generic[Args]):
         return None
 
     def confine(self, pod: Pod, nodes: Nodes, best: int) -> BoolArray | None:
-        """The nodes that the scheduler may prefer to our pick, `best`. It is told 0 for the others. None for all."""
+        """The nodes that the scheduler may prefer to our pick, `best`. None for all."""
         return None
 
     def pre_assign(self, pod: Pod, division: Division) -> None:

@@ -37,6 +37,8 @@ class Verdict:
 
     passed: BoolArray
     rejected: list[Rejected]
+    # The nodes that passed, or were only rejected softly.
+    allowed: BoolArray
     # Every node was rejected softly, and the least bad one admitted.
     last_resort: bool = False
 
@@ -74,6 +76,8 @@ class Profile:
         )
         self._stating = [plugin.name for plugin in self.at["score"] if plugin.states_preferences]
         self.scores_load = bool(self._risk_judges) or any(plugin.needs_metrics for plugin in self.at["score"])
+        self.scores_only_load = all(plugin.scores_only_load or plugin.states_preferences for plugin in self.at["score"])
+        self.reads_load = self.scores_load or any(plugin.needs_metrics for plugin in self.at["filter"])
         self._estimators = self.implementing("estimate")
         self._observers = self.implementing("placed")
         self._total_weight = sum(spec.weights[plugin.name] for plugin in self.at["score"])
@@ -131,16 +135,18 @@ class Profile:
         return estimate_from_requests(pod)
 
     def filter(self, pod: Pod, nodes: Nodes, extra: Sequence[Plugin[Any]] = ()) -> Verdict:
-        verdict = Verdict(np.ones(len(nodes), bool), [])
+        everything = np.ones(len(nodes), bool)
+        verdict = Verdict(everything, [], everything)
         soft: list[tuple[str, Rejection]] = []
         for name, rejection in self._rejections(pod, nodes, extra):
             if rejection.severity is None:
                 _reject(verdict, name, rejection.reason, rejection.mask)
             else:
                 soft.append((name, rejection))
+        verdict.allowed = verdict.passed
         if not soft:
             return verdict
-        cool = Verdict(verdict.passed, verdict.rejected.copy())
+        cool = Verdict(verdict.passed, verdict.rejected.copy(), verdict.allowed)
         for name, rejection in soft:
             _reject(cool, name, rejection.reason, rejection.mask)
         if np.count_nonzero(cool.passed) or not np.count_nonzero(verdict.passed):

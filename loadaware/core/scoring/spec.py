@@ -6,7 +6,7 @@ from typing import Final
 
 from loadaware.base.settings import Settings
 
-# kube-scheduler's own scorers that stay on beside us and that we can foresee, with their default weights.
+# kube-scheduler's own scorers whose points we work out, with their default weights.
 STOCK_WEIGHTS: Final = {"TaintToleration": 3, "NodeAffinity": 2, "PodTopologySpread": 2, "InterPodAffinity": 2}
 
 
@@ -22,6 +22,8 @@ class ProfileSpec:
     stock_weights: Mapping[str, int] = field(default_factory=STOCK_WEIGHTS.copy)
     # Whether a large enough difference in score beats the pod's preferences on safe nodes too.
     load_first: bool = False
+    # Set if the scheduler prefers nodes in some way that we cannot work out, and says which.
+    unknown_preference: str = ""
 
     @property
     def name(self) -> str:

@@ -1,7 +1,7 @@
-"""Foresees the points that kube-scheduler gives for a pod's preferences: spread, affinity and soft taints.
+"""Works out the points that kube-scheduler's plugins give for a pod's preferences: spread, affinity and soft taints.
 
-We pick among the nodes that they favour, so that the hold lands where the pod does. A preference that is not foreseen
-still has its way, since the reply keeps safe nodes close together, but the hold is then wrong until the binding shows.
+The scheduler does not score the one node that we answer with, so we keep these preferences in its place. `handover`
+lists the cases that are not worked out here.
 """
 
 import math
@@ -25,7 +25,7 @@ from loadaware.core.feasibility import node_rules
 HOSTNAME: Final = "kubernetes.io/hostname"
 ZONE: Final = "topology.kubernetes.io/zone"
 SPREAD: Final = "PodTopologySpread"
-_SPREAD_BY_DEFAULT: Final = ("ReplicaSet", "ReplicationController", "StatefulSet")
+SPREAD_BY_DEFAULT: Final = ("ReplicaSet", "ReplicationController", "StatefulSet")
 
 # These bound the work for one pod: its terms and expressions of one kind, and the distinct sets of labels or distinct
 # terms of other pods that are read.
@@ -44,6 +44,19 @@ def soft_taints(pod: Pod, nodes: Nodes) -> FloatArray:
         return sum(taint.effect == "PreferNoSchedule" and not tolerates(tolerations, taint) for taint in node.taints)
 
     return nodes.derive(("soft taints", msgspec.json.encode(tolerations)), count)
+
+
+def node_preferences(pod: Pod) -> list[wire.NodePreference] | None:
+    """None if there are too many to work out."""
+    affinity = pod.constraints.affinity
+    terms = affinity.node_affinity.preferred if affinity and affinity.node_affinity else None
+    if not terms:
+        return []
+    return terms if sum(len(term.preference.match_expressions or ()) for term in terms) <= MOST_PREFERENCES else None
+
+
+def soft_spread(pod: Pod) -> list[wire.SpreadConstraint]:
+    return [rule for rule in pod.constraints.spread or () if rule.when_unsatisfiable == "ScheduleAnyway"]
 
 
 def _has_soft_taint(node: Node) -> bool:
@@ -70,7 +83,7 @@ class StockScorers:
         }
 
     def spreads_by_default(self, pod: Pod) -> bool:
-        controlled = pod.owner is not None and pod.owner.kind in _SPREAD_BY_DEFAULT
+        controlled = pod.owner is not None and pod.owner.kind in SPREAD_BY_DEFAULT
         return controlled and not pod.constraints.spread and pod.sibling_key in self._cluster.siblings
 
     def default_zone_spread(self, pod: Pod, nodes: Nodes) -> FloatArray:
@@ -84,9 +97,7 @@ class StockScorers:
         return 0 - np.floor(counts * 100 / highest(counts)) if np.count_nonzero(counts) else None
 
     def _node_affinity(self, pod: Pod, nodes: Nodes) -> FloatArray | None:
-        affinity = pod.constraints.affinity
-        preferred = affinity.node_affinity.preferred if affinity and affinity.node_affinity else None
-        if not preferred or sum(len(term.preference.match_expressions or ()) for term in preferred) > MOST_PREFERENCES:
+        if not (preferred := node_preferences(pod)):
             return None
         sums = np.zeros(len(nodes))
         for term in preferred:
@@ -99,8 +110,7 @@ class StockScorers:
         if self.spreads_by_default(pod):
             siblings = self._cluster.sibling_rows(pod)
             return self._spread_scores([(HOSTNAME, 3, siblings), (ZONE, 5, siblings)], nodes, None)
-        soft = [rule for rule in pod.constraints.spread or () if rule.when_unsatisfiable == "ScheduleAnyway"]
-        if not soft:
+        if not (soft := soft_spread(pod)):
             return None
         labelled = np.all([self._topology.label(rule.topology_key).of_row > 0 for rule in soft], axis=0)
         spread = [(rule.topology_key, rule.max_skew, self._counted_by(rule, pod, labelled)) for rule in soft]

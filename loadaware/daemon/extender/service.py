@@ -3,8 +3,7 @@
 import asyncio
 import logging
 from collections import defaultdict
-from collections.abc import Callable, Iterable
-from itertools import compress
+from collections.abc import Callable, Iterable, Sequence
 from time import perf_counter
 from typing import Final
 
@@ -19,8 +18,9 @@ from loadaware.base.kube.lease import Leadership
 from loadaware.base.pacing import expect_urgent_calls
 from loadaware.core.cluster.records import Pod
 from loadaware.core.scoring.choice import PREFERENCES
+from loadaware.core.scoring.handover import handover, may_be_spread_by_service
 from loadaware.core.scoring.placer import Decision, Placer
-from loadaware.core.scoring.profile import Profile
+from loadaware.core.scoring.profile import Profile, Verdict
 from loadaware.daemon.extender.protocol import Candidates, FilterReply, HostScore
 from loadaware.daemon.extender.reply import host_scores
 from loadaware.daemon.job import Job
@@ -33,6 +33,8 @@ _BUCKETS: Final = (0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25
 # For this many seconds after a start, a call waits for our first data, though not past the scheduler's timeout.
 _STARTING: Final = 30
 _WAIT_WHILE_STARTING: Final = 0.8
+# Services are watched from the first pod that one could matter to, and that pod waits this long for their list.
+_WAIT_FOR_SERVICES: Final = 0.3
 
 Verb = Callable[[Candidates, Pod, list[str]], object]
 
@@ -71,6 +73,9 @@ class Extender(Job):
             registry=registry,
         )
         self._overruled = {preference: overruled.labels(preference) for preference in PREFERENCES}
+        self._related = placer.feasibility.related
+        # The last decision of `filter` and its candidates, if it left the choice to the scheduler.
+        self._handed_over: tuple[Decision, list[str]] | None = None
         # When the scheduler last called; 0 if it never has.
         self.last_called_at = 0.0
         self._began_at = self._cluster.clock()
@@ -103,6 +108,9 @@ class Extender(Job):
             self._leadership.note_scheduler_call()
             if not self._sync.ready and self.last_called_at - self._began_at < _STARTING:
                 await self._sync.until_ready(_WAIT_WHILE_STARTING)
+            elif not self._related.services.wanted.is_set() and may_be_spread_by_service(pod):
+                self._related.services.wanted.set()
+                await self._related.until_listed(_WAIT_FOR_SERVICES)
             expect_urgent_calls()
             reply = json_reply(verb(candidates, pod, names))
             duration.observe(perf_counter() - started)
@@ -122,27 +130,47 @@ class Extender(Job):
         return self._placer.profile_for(pod) if self._sync.synced and not pod.unjudged else None
 
     def _filter(self, candidates: Candidates, pod: Pod, names: list[str]) -> FilterReply:
-        reply, passed = FilterReply(), [True] * len(names)
-        if (profile := self._profile(pod)) and not self._live.settings.extender.shadow:
-            verdict = self._placer.filter(pod, profile, names)
-            passed = verdict.passed.tolist()
-            for each in verdict.rejected:
-                rejected = compress(names, each.mask.tolist())
-                reply.failed_and_unresolvable_nodes |= dict.fromkeys(rejected, f"{each.plugin}: {each.reason}")
+        """Answers with our pick alone where it can. The scheduler then binds there without scoring."""
+        reply, profile = FilterReply(), self._profile(pod)
+        kept: Sequence[int] = range(len(names))
+        self._handed_over = None
+        if profile and not self._live.settings.extender.shadow:
+            verdict, decision = self._propose(pod, profile, names)
+            kept, reported = [], verdict.rejected
+            if decision and (several := handover(decision, self._related.services)):
+                decision.handed_over, self._handed_over = several.reason, (decision, names)
+                kept = several.nodes.nonzero()[0].tolist()
+                reported = [rejected._replace(mask=rejected.mask & ~several.nodes) for rejected in reported]
+            elif decision:
+                self._placer.failed_before.note_pick(pod, decision.node)
+                kept = [decision.scored.nonzero()[0].item(decision.choice.best)]
+            for plugin, reason, mask in reported:
+                failed = map(names.__getitem__, mask.nonzero()[0].tolist())
+                reply.failed_and_unresolvable_nodes |= dict.fromkeys(failed, f"{plugin}: {reason}")
         if candidates.node_names is None and candidates.nodes is not None:
-            reply.nodes = {"items": list(compress(candidates.nodes.items or (), passed))}
+            reply.nodes = {"items": list(map((candidates.nodes.items or []).__getitem__, kept))}
         else:
-            reply.node_names = list(compress(names, passed))
+            reply.node_names = list(map(names.__getitem__, kept))
         return reply
 
     def _prioritize(self, _: Candidates, pod: Pod, names: list[str]) -> list[HostScore]:
+        """For shadow mode, and for schedulers that were wired by an earlier release or by hand."""
         settings, profile = self._live.settings.extender, self._profile(pod)
-        decision = self._placer.propose(pod, profile, self._cluster.rows.find(names))[1] if profile else None
-        # The scheduler's one loop waits for the reply, and need not wait for our bookkeeping.
-        asyncio.get_running_loop().call_soon(self._placer.commit)
+        filtered, self._handed_over = self._handed_over, None
+        if filtered and filtered[0].pod.uid == pod.uid and filtered[0].node in (left := set(names)):
+            # The same attempt, which is decided and counted already.
+            return [score for score in host_scores(*filtered, settings) if score.host in left]
+        # Only `filter` steers a pod away from where it failed. Scores for the same pod and nodes stay the same.
+        self._placer.failed_before.forget(pod)
+        decision = self._propose(pod, profile, names)[1] if profile else None
         if decision is None or settings.shadow:
             return [HostScore(name, 0) for name in names[: settings.shortlist]]
         return host_scores(decision, names, settings)
+
+    def _propose(self, pod: Pod, profile: Profile, names: list[str]) -> tuple[Verdict, Decision | None]:
+        # The scheduler's one loop waits for the reply, and need not wait for our bookkeeping.
+        asyncio.get_running_loop().call_soon(self._placer.commit)
+        return self._placer.propose(pod, profile, self._cluster.rows.find(names))
 
     def count_decision(self, decision: Decision) -> None:
         self._decisions.inc()

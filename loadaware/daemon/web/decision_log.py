@@ -2,6 +2,7 @@
 
 import math
 from collections import OrderedDict
+from typing import Final
 
 import msgspec
 import numpy as np
@@ -11,25 +12,28 @@ from loadaware.core.cluster.load import LATEST
 from loadaware.core.cluster.records import Pod
 from loadaware.core.cluster.state import Cluster
 from loadaware.core.cluster.view import Nodes
-from loadaware.core.scoring.choice import Overruling
+from loadaware.core.scoring.choice import Overruling, Stage
 from loadaware.core.scoring.explain import PodEstimate
 from loadaware.core.scoring.placer import Decision
 from loadaware.core.scoring.preferences import POINTS_PER_SCORE
 from loadaware.core.scoring.profile import Verdict
-from loadaware.daemon.web.decision_records import Candidate, DecisionRecord, Outcome, PassedOver, reason_for
+from loadaware.daemon.web.decision_records import Because, Candidate, DecisionRecord, Outcome, PassedOver, reason_for
 from watcher.snapshot import CPU, MEMORY
+
+_BECAUSE: Final[dict[Stage, Because]] = {Stage.KNOWN: "unknown", Stage.SAFE: "risk", Stage.STAYING: "leaving"}
 
 
 class _Seen(msgspec.Struct, gc=False):
     name: str
-    score: float
-    preference: float
-    plugins: dict[str, float]
     sampled_at: float
     cpu: float
     mem: float
     held_cpu: float
     held_memory: float
+    replicas: int
+    score: float = 0.0
+    preference: float = 0.0
+    plugins: dict[str, float] = {}
 
 
 class Entry(msgspec.Struct, gc=False):
@@ -48,6 +52,8 @@ class Entry(msgspec.Struct, gc=False):
     landed_on: str = ""
     overruled_by_load: Overruling | None = None
     passed_over: PassedOver | None = None
+    favoured: _Seen | None = None
+    handed_over: str = ""
 
     def mentions(self, text: str) -> bool:
         return text in self.key or text in self.landed_on or (self.pick is not None and text in self.pick.name)
@@ -65,18 +71,21 @@ class DecisionLog:
 
     def note_decision(self, decision: Decision, shadow: bool) -> None:
         entry = self._add(decision.pod, decision.profile.name, shadow, decision.nodes, decision.verdict)
-        choice, best = decision.choice, decision.choice.best
-        entry.scored, entry.pick = len(decision.nodes), self._seen(decision, best)
-        entry.overruled_by_load = decision.overruled
+        choice, total, best = decision.choice, decision.scores.total, decision.choice.best
+        entry.scored, entry.pick, entry.handed_over = len(total), self._scored(decision, best), decision.handed_over
         if entry.scored > 1:
-            others = decision.scores.total.copy()
+            others = total.copy()
             others[best] = -math.inf
-            entry.runner_up = self._seen(decision, int(others.argmax()))
-            total = decision.scores.total
-            top = int(total.argmax())
-            if total.item(top) > total.item(best) and (row := decision.nodes.rows.item(top)):
-                name, score = self._cluster.rows.names[row], round(total.item(top), 2)
-                entry.passed_over = PassedOver(name, score, "preferences" if choice.eligible[top] else "leaving")
+            second = int(others.argmax())
+            entry.runner_up = rival = self._scored(decision, second)
+            if rival.score > entry.pick.score:
+                because = _BECAUSE.get(choice.lost_at(second), "preferences")
+                preferences = tuple(choice.preferences.favouring(best, second))
+                entry.passed_over = PassedOver(rival.name, round(rival.score, 2), because, preferences)
+        if overruled := decision.overruled:
+            entry.overruled_by_load = overruled
+            if not entry.runner_up or entry.runner_up.name != overruled.node:
+                entry.favoured = self._favoured(decision, self._cluster.rows.index[overruled.node])
 
     def note_refusal(self, pod: Pod, profile: str, shadow: bool, nodes: Nodes, verdict: Verdict) -> None:
         self._add(pod, profile, shadow, nodes, verdict)
@@ -115,6 +124,8 @@ class DecisionLog:
             landed_on=landed_on or None,
             overruled_by_load=entry.overruled_by_load,
             passed_over=entry.passed_over,
+            favoured=self._candidate(entry.favoured, entry.time),
+            handed_over=entry.handed_over or None,
         )
         record.reason = reason_for(record)
         return record
@@ -131,20 +142,33 @@ class DecisionLog:
             entries.popitem(last=False)
         return entry
 
-    def _seen(self, decision: Decision, index: int) -> _Seen:
+    def _favoured(self, decision: Decision, row: int) -> _Seen:
+        if len(scored := np.flatnonzero(decision.nodes.rows == row)):
+            return self._scored(decision, scored.item(0))
+        seen = self._seen(decision.pod, row)
+        seen.preference = decision.preferences.points[decision.offered.rows == row].item(0) / POINTS_PER_SCORE
+        seen.plugins = dict.fromkeys(decision.scores.by_plugin, 0.0)
+        return seen
+
+    def _scored(self, decision: Decision, index: int) -> _Seen:
+        seen = self._seen(decision.pod, decision.nodes.rows.item(index))
+        seen.score = decision.scores.total.item(index)
+        seen.preference = decision.choice.preferences.points.item(index) / POINTS_PER_SCORE
+        seen.plugins = {name: scores.item(index) for name, scores in decision.scores.by_plugin.items()}
+        return seen
+
+    def _seen(self, pod: Pod, row: int) -> _Seen:
         """Reads single cells, since each method of `Nodes` would cost more than this whole function."""
-        cluster, row = self._cluster, decision.nodes.rows.item(index)
+        cluster = self._cluster
         cpu, memory, held = cluster.load.signals[CPU], cluster.load.signals[MEMORY], cluster.holds.total.values
         return _Seen(
             cluster.rows.names[row],
-            decision.scores.total.item(index),
-            decision.choice.preferences.points.item(index) / POINTS_PER_SCORE,
-            {name: scores.item(index) for name, scores in decision.scores.by_plugin.items()},
             min(cpu.sampled_at.values.item(row), memory.sampled_at.values.item(row)),
             self._utilization(CPU, row),
             self._utilization(MEMORY, row),
             held.item(row, 0, 0),
             held.item(row, 1, 0),
+            cluster.siblings_on(pod, row),
         )
 
     def _utilization(self, resource: str, row: int) -> float:
@@ -170,6 +194,7 @@ class DecisionLog:
             _finite(seen.mem, 4),
             round(seen.held_cpu / 1000, 4) + 0.0,
             round(seen.held_memory),
+            seen.replicas,
         )
 
 

@@ -1,13 +1,27 @@
 """A decision as the API gives it, and its reason in words."""
 
-from typing import Literal
+from typing import Final, Literal
 
 import msgspec
 
 from loadaware.core.scoring.choice import Overruling
 from loadaware.core.scoring.explain import PodEstimate
+from loadaware.core.scoring.stock import SPREAD
 
 Outcome = Literal["pending", "followed", "overruled", "withdrawn", "refused"]
+Because = Literal["preferences", "leaving", "risk", "unknown"]
+
+_SET_ASIDE: Final = {
+    "leaving": "an autoscaler means to remove it",
+    "risk": "it is at risk of overload",
+    "unknown": "our watch had not shown it yet",
+}
+_PREFERENCES: Final = {
+    "TaintToleration": "it has a PreferNoSchedule taint that the pod does not tolerate",
+    "NodeAffinity": "the pod's node affinity prefers {pick}",
+    SPREAD: "{pick} spreads the replicas better",
+    "InterPodAffinity": "pod affinity or anti-affinity prefers {pick}",
+}
 
 
 class Candidate(msgspec.Struct, rename="camel"):
@@ -24,6 +38,8 @@ class Candidate(msgspec.Struct, rename="camel"):
     mem: float | None
     held_cpu_cores: float
     held_memory_bytes: float
+    # Pods of the same controller that were there already.
+    replicas: int = 0
 
 
 class PassedOver(msgspec.Struct, frozen=True, gc=False):
@@ -31,7 +47,9 @@ class PassedOver(msgspec.Struct, frozen=True, gc=False):
 
     name: str
     score: float
-    because: Literal["preferences", "leaving"]
+    because: Because
+    # The scheduler's plugins that favour our pick over it.
+    preferences: tuple[str, ...] = ()
 
 
 class DecisionRecord(msgspec.Struct, rename="camel"):
@@ -48,12 +66,17 @@ class DecisionRecord(msgspec.Struct, rename="camel"):
     rejected: dict[str, int]
     last_resort: bool
     pick: Candidate | None
+    # Of the other nodes, the one with the highest score.
     runner_up: Candidate | None
     outcome: Outcome
     landed_on: str | None
     # Set if load kept the pod off the node that its preferences favoured.
     overruled_by_load: Overruling | None = None
     passed_over: PassedOver | None = None
+    # The node that `overruled_by_load` names, unless that is the runner-up. If a filter rejected it, its scores are 0.
+    favoured: Candidate | None = None
+    # Why the scheduler was given several nodes to choose from, if it was.
+    handed_over: str | None = None
     reason: str = ""
 
 
@@ -64,26 +87,40 @@ def reason_for(decision: DecisionRecord) -> str:
     sentences = [_why_picked(decision, decision.pick)]
     if decision.overruled_by_load:
         sentences.append(f"Here {decision.overruled_by_load}.")
+    if decision.handed_over:
+        sentences.append(f"We let the scheduler choose, because {decision.handed_over}.")
     if decision.outcome == "overruled":
         sentences.append(f"The scheduler bound the pod to {decision.landed_on} instead.")
     return " ".join(sentences)
 
 
 def _why_picked(decision: DecisionRecord, pick: Candidate) -> str:
-    picked, higher, second = _with_load(pick), decision.passed_over, decision.runner_up
+    picked, rival = _with_load(pick), decision.runner_up
     if decision.last_resort:
-        return f"Every node was overloaded, and {picked} least so."
-    if second is None:
+        overloaded = any(reason.startswith("Overload:") for reason in decision.rejected) or not decision.rejected
+        return f"Every node was {'overloaded' if overloaded else 'unsuitable'}, and {picked} least so."
+    if rival is None:
         return f"{picked} was the only node left."
-    if higher:
-        others = f"{higher.name} scored higher ({higher.score:.1f} against {pick.score:.1f})"
-        if higher.because == "leaving":
-            return f"{picked} is the best node that is staying: {others}, but an autoscaler means to remove it."
-        return f"{picked} suits the pod's spread, affinity or tolerations better, although {others}."
+    crowded = _replicas(rival) if rival.replicas > pick.replicas else ""
+    if (passed_over := decision.passed_over) is None:
+        return (
+            f"{picked} had the highest score of {decision.scored} nodes, {pick.score:.1f}, "
+            f"before {_with_load(rival)} with {rival.score:.1f}{crowded and f', which {crowded}'}."
+        )
+    if passed_over.because != "preferences":
+        causes = [_SET_ASIDE[passed_over.because]]
+    else:
+        causes = [f"it {crowded}"] if crowded else []
+        causes += [_PREFERENCES[name] for name in passed_over.preferences if not (crowded and name == SPREAD)]
+    cause = " and ".join(causes) or "the pod's preferences favour {pick}"
     return (
-        f"{picked} had the highest score of {decision.scored} nodes, {pick.score:.1f}, "
-        f"before {_with_load(second)} with {second.score:.1f}."
+        f"We picked {picked}. {_with_load(rival)} scored higher, {rival.score:.1f} against {pick.score:.1f}, "
+        f"but {cause.format(pick=pick.name)}."
     )
+
+
+def _replicas(node: Candidate) -> str:
+    return f"already runs {'a replica' if node.replicas == 1 else f'{node.replicas} replicas'} of this workload"
 
 
 def _with_load(node: Candidate) -> str:

@@ -151,6 +151,7 @@ _DEFAULT_WEIGHTS: Final = Percents(cpu=1, memory=1)
 
 class LoadAwareScheduling(Plugin[Args]):
     arguments = Args
+    scores_only_load = True
     also_at = ("preFilter", "reserve")
 
     def __init__(self, args: Args, context: Context) -> None:

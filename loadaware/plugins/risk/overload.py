@@ -50,8 +50,8 @@ class Overload(Plugin[Args]):
     def strict(self) -> bool:
         return self.args.strict
 
-    def usage_threshold(self, resource: str) -> float:
-        return float(dict(self.args.usage_thresholds)[resource])
+    def usage_threshold(self, resource: str) -> float | None:
+        return self.args.usage_thresholds.model_dump(exclude_unset=True).get(resource)
 
     def filter(self, pod: Pod, nodes: Nodes) -> Iterable[Rejection]:
         if pod.of_daemon_set:

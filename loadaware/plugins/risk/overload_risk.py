@@ -52,6 +52,7 @@ class Args(Settings):
 
 class OverloadRisk(Plugin[Args]):
     arguments = Args
+    scores_only_load = True
     needs_history = True
 
     def __init__(self, args: Args, context: Context) -> None:

@@ -21,6 +21,7 @@ class Args(TrimaranArgs):
 
 class LoadVariationRiskBalancing(Plugin[Args]):
     arguments = Args
+    scores_only_load = True
 
     def score(self, pod: Pod, nodes: Nodes) -> FloatArray:
         return round_half_up(np.minimum(*(self._resource_score(pod, nodes, resource) for resource in RESOURCES)))

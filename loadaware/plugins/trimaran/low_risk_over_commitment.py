@@ -60,6 +60,7 @@ class Risk(NamedTuple):
 
 class LowRiskOverCommitment(Plugin[Args]):
     arguments = Args
+    scores_only_load = True
     also_at = ("preScore",)
 
     def __init__(self, args: Args, context: Context) -> None:

@@ -53,6 +53,7 @@ class Args(TrimaranArgs):
 
 class Peaks(Plugin[Args]):
     arguments = Args
+    scores_only_load = True
 
     def __init__(self, args: Args, context: Context) -> None:
         super().__init__(args, context)

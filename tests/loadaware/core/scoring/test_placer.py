@@ -10,6 +10,7 @@ from loadaware.core.scoring.explain import explain
 from loadaware.daemon.extender.reply import host_scores
 from tests.support.objects import pod
 from tests.support.plugin_world import set_threshold
+from tests.support.preferences import preferring
 from tests.support.world import World, as_pod, only
 
 SPREADING = pytest.mark.parametrize("config", [{}, only("LoadVariationRiskBalancing")], ids=["default", "LVRB"])
@@ -56,8 +57,7 @@ def test_the_filter_counts_the_first_pod_against_the_second():
     first, second = (world.add_pod(name, cpu="400m", limits={"cpu": "400m"}) for name in ("first", "second"))
 
     assert world.rejections(first) == {}
-    # With one candidate left the scheduler asks for no scores, so the filter itself must hold the pod.
-    world.placer.filter(first, world.profile, ["busy"])
+    world.place(first, ["busy"])
     assert world.rejections(second) == {"busy": "CPU would be above 65%"}
 
 
@@ -105,6 +105,24 @@ def test_when_every_node_is_hot(strict, expected):
     world.add_node("less-hot", (0.85, 0.5))
     assert world.place(as_pod(pod("p"))) == expected
     assert len(world.cluster.holds) == (expected is not None)
+
+
+@pytest.mark.parametrize(
+    "config",
+    [{}, only("TargetLoadPacking"), only("LoadVariationRiskBalancing"), {"extender": {"loadFirst": True}}],
+    ids=["default", "TargetLoadPacking", "LVRB", "loadFirst"],
+)
+def test_no_pod_goes_where_its_memory_would_pass_allocatable_while_another_node_has_room(config):
+    random = np.random.default_rng(1)
+    for _ in range(40):
+        world, memory = World(config), random.uniform(0.6, 1.0, 4)
+        for index, share in enumerate(memory):
+            # The nodes with the least memory left have the most CPU left, and the pod prefers them.
+            world.add_node(
+                f"n{index}", (random.uniform(3.2, 3.5) - 3 * share, share), labels={"full": str(share > 0.75)}
+            )
+        picked = world.place(as_pod(pod("p", memory="8Gi", **preferring("full", "True"))))
+        assert memory[int(picked[1:])] <= max(0.75, memory.min())
 
 
 async def test_a_huge_limit_still_ranks_nodes_and_explain_names_the_estimate():

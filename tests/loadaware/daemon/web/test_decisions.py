@@ -1,7 +1,9 @@
 """The decision log, as `loadaware explain NAMESPACE/POD` and its route show it."""
 
 import json
+import re
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -10,6 +12,7 @@ from loadaware.cli.client import DaemonError
 from loadaware.daemon.web.decision_log import DecisionLog
 from loadaware.sim.demo.api_server import Target
 from tests.support import objects
+from tests.support.preferences import CANDIDATE_FOR_DELETION, preferring
 from tests.support.process import free_port
 from tests.support.simulation import bare_cluster, daemon_on, run_command, until
 from tests.support.world import World, only
@@ -179,3 +182,35 @@ def test_the_log_is_bounded_and_agrees_with_the_cluster(steps):
             assert record.outcome == ("followed" if record.pick.name == "b" else "overruled")
         else:
             assert record.outcome == ("pending" if known else "withdrawn")
+
+
+def test_the_reason_says_that_the_cooler_node_already_runs_a_replica():
+    world = World()
+    log = logged(world)
+    world.add_node("cool", (0.1, 0.1))
+    world.add_node("warm", (0.4, 0.1))
+    for name in ("web-0", "web-1"):
+        world.place(world.add_pod(name, owner=("ReplicaSet", "web")))
+    reason = log.record(log.entries["default/web-1"]).reason
+    assert reason.startswith("We picked warm (CPU 40%, memory 10%). cool (CPU 10%, memory 10%) scored higher, ")
+    assert reason.endswith(", but it already runs a replica of this workload.")
+
+
+def test_every_node_that_a_reason_names_is_in_the_table():
+    random, world = np.random.default_rng(1), World()
+    log, reasons = logged(world), []
+    for index in range(12):
+        taints = [CANDIDATE_FOR_DELETION] * (index == 0)
+        world.add_node(f"n{index:02}", (index / 12, 0.2), cpu=32, labels={"disk": str(index // 2)}, taints=taints)
+    for index in range(80):
+        if index == 40:
+            world.cluster.delete_node("n00")
+        wish = random.choice([{}, preferring("disk", str(random.integers(6)))])
+        world.place(world.add_pod(f"p{index}", cpu="50m", owner=("ReplicaSet", f"w{index % 9}"), **wish))
+        record = log.record(log.entries[f"default/p{index}"])
+        table = [node.name for node in (record.pick, record.runner_up, record.favoured) if node]
+        assert sorted(table) == sorted(set(re.findall(r"n\d\d", record.reason)))
+        assert ("highest score" in record.reason) == (record.pick.score >= record.runner_up.score)
+        reasons.append(record.reason)
+    for words in ("means to remove it", "load overruled", "node affinity prefers"):
+        assert any(words in reason for reason in reasons), words
