@@ -12,7 +12,7 @@ import sys
 import time
 from collections import deque
 
-from benchmarks.harness.large_cluster import Client, large_cluster, prioritize_request
+from benchmarks.harness.large_cluster import Client, filter_request, large_cluster
 from benchmarks.harness.manifests import PODS_PER_NODE, PODS_PER_WORKLOAD, node_name
 from tests.support.waiting import wait_for
 
@@ -51,8 +51,7 @@ def main():
                     "workload": old % total // PODS_PER_WORKLOAD,
                     "revision": 1 + old // total,
                 }
-                scores = json.loads(client.call(prioritize_request(**pod, names=names))[1])
-                picked = max(scores, key=lambda each: each["Score"])["Host"]
+                picked = json.loads(client.call(filter_request(**pod, names=names))[1])["NodeNames"][0]
                 changes += [("set pod", pod), ("set pod", pod | {"node": picked}), ("delete pod", old)]
             if second % SECONDS_PER_NODE == 0:
                 nodes.append(nodes[-1] + 1)

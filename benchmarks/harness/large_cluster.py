@@ -90,13 +90,13 @@ def large_cluster(nodes, config=None):
         assert not cluster.metric("loadaware_history_silent"), "the stand-in does not answer history's queries"
 
 
-def prioritize_request(number, workload, names, revision=0):
+def filter_request(number, workload, names, revision=0):
     """As the scheduler sends it: each pod is offered the next 500 nodes."""
     first = number * CANDIDATES % len(names)
     offered = (names[first : first + CANDIDATES] + names[:CANDIDATES])[: min(CANDIDATES, len(names))]
     pod = pod_json(number, workload, revision=revision)
     body = f'{{"Pod":{pod},"Nodes":null,"NodeNames":{json.dumps(offered, separators=(",", ":"))}}}'.encode()
-    return b"POST /extender/prioritize HTTP/1.1\r\nHost: extender\r\nContent-Length: %d\r\n\r\n%b" % (len(body), body)
+    return b"POST /extender/filter HTTP/1.1\r\nHost: extender\r\nContent-Length: %d\r\n\r\n%b" % (len(body), body)
 
 
 class Client:
@@ -112,7 +112,7 @@ class Client:
         started = time.perf_counter()
         self._socket.sendall(request)
         reply = self._socket.recv(2**16)
-        while not reply.endswith(b"]"):
+        while not reply.endswith(b'"Error":""}'):
             assert reply.startswith(b"HTTP/1.1 200"), reply
             reply += self._socket.recv(2**16)
         return time.perf_counter() - started, reply.partition(b"\r\n\r\n")[2]

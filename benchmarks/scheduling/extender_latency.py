@@ -14,7 +14,7 @@ import time
 import numpy as np
 import psutil
 
-from benchmarks.harness.large_cluster import HOURLY_HISTORY, Client, large_cluster, filter_request, start_module
+from benchmarks.harness.large_cluster import HOURLY_HISTORY, Client, filter_request, large_cluster, start_module
 from benchmarks.harness.manifests import node_name
 from tests.support.process import Process
 from tests.support.waiting import wait_for

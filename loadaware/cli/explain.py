@@ -145,7 +145,7 @@ def print_decision(decision: DecisionRecord, notes: Sequence[str] = ()) -> None:
     if decision.pick:
         say()
         figures = ("SAMPLE AGE", "CPU", "MEM", "CPU HELD", "MEM HELD", "SCORE", *decision.pick.plugins, "PREFERENCE")
-        roles = (("pick", decision.pick), ("runner-up", decision.runner_up))
+        roles = (("pick", decision.pick), ("runner-up", decision.runner_up), ("preferred", decision.favoured))
         rows = [(role, *_candidate_row(node)) for role, node in roles if node]
         print_table(("", "NODE", "STATE", *(f">{name}" for name in figures)), rows)
     for note in notes:

@@ -80,7 +80,13 @@ def config_from(document: dict[str, Any]) -> Config:
         if count > 1:
             raise ConfigError(f"profiles: {count} profiles have the schedulerName {name}")
     if not config.settings.extender.foresee:
-        config = replace(config, profiles=[replace(spec, stock_weights={}) for spec in config.profiles])
+        config = replace(
+            config,
+            profiles=[
+                replace(spec, stock_weights={}, unknown_preference="extender.foresee is off")
+                for spec in config.profiles
+            ],
+        )
     if config.settings.extender.load_first:
         config = replace(config, profiles=[replace(spec, load_first=True) for spec in config.profiles])
     return _with_plugins_source(config)

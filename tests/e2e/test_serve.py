@@ -25,7 +25,8 @@ def three_nodes(control_plane, prometheus, exporter):
 
 
 def survivors(daemon):
-    return daemon.post("/extender/filter", CANDIDATES).json()["NodeNames"]
+    rejected = daemon.post("/extender/filter", CANDIDATES).json()["FailedAndUnresolvableNodes"]
+    return [name for name in CANDIDATES["NodeNames"] if not rejected.get(name, "").startswith("Overload")]
 
 
 def test_both_request_forms_bad_requests_and_a_clean_stop(control_plane, start_daemon):
@@ -50,11 +51,11 @@ def test_both_request_forms_bad_requests_and_a_clean_stop(control_plane, start_d
     assert daemon.metric("loadaware_extender_bad_requests_total") == 20
 
     by_name = daemon.post("/extender/filter", CANDIDATES).json()
-    assert by_name["NodeNames"] == ["cool", "warm"]
+    assert by_name["NodeNames"] == ["cool"]
     assert by_name["FailedAndUnresolvableNodes"] == {"hot": "Overload: CPU would be above 80%"}
     whole = {each["metadata"]["name"]: each for each in control_plane.list("Node")}
     with_objects = {"Pod": pod("p"), "NodeNames": None, "Nodes": {"items": list(whole.values())}}
-    assert daemon.post("/extender/filter", with_objects).json()["Nodes"] == {"items": [whole["cool"], whole["warm"]]}
+    assert daemon.post("/extender/filter", with_objects).json()["Nodes"] == {"items": [whole["cool"]]}
     scores = {each["Host"]: each["Score"] for each in daemon.post("/extender/prioritize", with_objects).json()}
     assert scores["cool"] == 100 > scores["warm"] > scores["hot"] == 0
 

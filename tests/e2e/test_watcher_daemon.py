@@ -15,7 +15,8 @@ def scores(daemon):
 
 
 def admitted(daemon, *names):
-    return daemon.post("/extender/filter", {"Pod": pod("probe"), "NodeNames": names}).json()["NodeNames"]
+    rejected = daemon.post("/extender/filter", {"Pod": pod("probe"), "NodeNames": names}).json()
+    return [name for name in names if not rejected["FailedAndUnresolvableNodes"].get(name, "").startswith("Overload")]
 
 
 def test_a_restart_a_new_node_a_spike_and_an_extra_signal(control_plane, prometheus, exporter, start_daemon):

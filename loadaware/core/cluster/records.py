@@ -34,6 +34,9 @@ _KEPT_ANNOTATIONS: Final = (
     "gang.scheduling.koordinator.sh/name",
     "kueue.x-k8s.io/pod-group-name",
 )
+# Bytes. A smaller image is pulled in seconds, which is no reason to choose a node.
+_LARGE_IMAGE: Final = 500_000_000
+_LONGEST_IMAGE_NAME: Final = 512
 _NO_STATUS: Final = wire.PodStatus()
 
 
@@ -76,6 +79,8 @@ class Pod(msgspec.Struct, frozen=True, gc=False, kw_only=True):
     constraints: Constraints = msgspec.field(default_factory=Constraints)
     # "namespace/name" of each PersistentVolumeClaim. They differ between replicas, so they are not in `constraints`.
     claims: tuple[str, ...] = ()
+    # Only until the pod is bound.
+    images: tuple[str, ...] = ()
     scheduler_name: str = DEFAULT_SCHEDULER
     node_name: str = ""
     priority: int = 0
@@ -133,6 +138,8 @@ class Node(msgspec.Struct, frozen=True, gc=False, kw_only=True):
     labels: Mapping[str, str] = {}
     annotations: Mapping[str, str] = {}
     addresses: tuple[str, ...] = ()
+    # Sizes in bytes, by each of an image's names.
+    large_images: Mapping[str, int] = {}
     taints: tuple[wire.Taint, ...] = ()
     unschedulable: bool = False
     ready: bool = True
@@ -179,6 +186,7 @@ def pod_record(raw: wire.PodObject) -> Pod:
         annotations=annotations,
         constraints=constraints,
         claims=claims,
+        images=() if spec.node_name else _images(spec),
         scheduler_name=sys.intern(spec.scheduler_name[:LONGEST_NAME] or DEFAULT_SCHEDULER),
         node_name=sys.intern(spec.node_name),
         priority=spec.priority or 0,
@@ -213,12 +221,30 @@ def node_record(raw: wire.NodeObject) -> Node:
         labels={sys.intern(key): sys.intern(value) for key, value in (raw.metadata.labels or {}).items()},
         annotations=_kept(raw.metadata.annotations or {}),
         addresses=tuple(entry.address for entry in islice(raw.status.addresses or (), limits.MOST_KEYS)),
+        large_images=_large_images(raw.status.images or []),
         taints=tuple(raw.spec.taints or ()),
         unschedulable=raw.spec.unschedulable,
         ready=all(condition.status == "True" for condition in raw.status.conditions or () if condition.type == "Ready"),
         provider_id=raw.spec.provider_id,
         created_at=_seconds(raw.metadata.creation_timestamp),
     )
+
+
+def _large_images(images: list[wire.Image]) -> dict[str, int]:
+    names = (
+        (name, image.size_bytes)
+        for image in images
+        if _LARGE_IMAGE <= image.size_bytes < 2**63
+        for name in image.names or ()
+    )
+    return {sys.intern(name[:_LONGEST_IMAGE_NAME]): size for name, size in islice(names, limits.MOST_KEYS)}
+
+
+def _images(spec: wire.PodSpec) -> tuple[str, ...]:
+    """As the scheduler looks them up on a node: with the default tag."""
+    containers = islice((*(spec.containers or ()), *(spec.init_containers or ())), limits.MOST_KEYS)
+    names = (container.image[:_LONGEST_IMAGE_NAME] for container in containers)
+    return tuple(sys.intern(name if name.rfind(":") > name.rfind("/") else f"{name}:latest") for name in names)
 
 
 def _kept(annotations: dict[str, str]) -> Mapping[str, str]:

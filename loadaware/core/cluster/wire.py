@@ -134,6 +134,7 @@ class Probe(Wire):
 
 class Container(Wire):
     name: str = ""
+    image: str = ""
     resources: Resources | None = None
     restart_policy: str | None = None
     ports: list[Port] | None = None
@@ -270,10 +271,16 @@ class Address(Wire):
     address: str = ""
 
 
+class Image(Wire):
+    names: list[str] | None = None
+    size_bytes: int = 0
+
+
 class NodeStatus(Wire):
     capacity: Quantities | None = None
     allocatable: Quantities | None = None
     addresses: list[Address] | None = None
+    images: list[Image] | None = None
     conditions: list[Condition] | None = None
 
 

@@ -1,6 +1,7 @@
 """The kinds, besides nodes and pods, that some constraints refer to."""
 
 import asyncio
+from collections.abc import Collection
 from typing import Any
 
 import msgspec
@@ -54,6 +55,14 @@ class CsiNode(wire.Object):
     spec: CsiNodeSpec = msgspec.field(default_factory=CsiNodeSpec)
 
 
+class ServiceSpec(wire.Wire):
+    selector: dict[str, str] | None = None
+
+
+class Service(wire.Object):
+    spec: ServiceSpec = msgspec.field(default_factory=ServiceSpec)
+
+
 class OnDemand(Mirror[T]):
     """A mirror whose watch begins when somebody first asks whether it is `usable`."""
 
@@ -77,13 +86,40 @@ class OnDemand(Mirror[T]):
         super().delete(key)
 
 
+class Services(OnDemand[Service]):
+    def __init__(self) -> None:
+        super().__init__("/api/v1/services", Service)
+        self._by_namespace: dict[str, dict[str, dict[str, str]]] = {}
+
+    def selectors(self, namespace: str) -> Collection[dict[str, str]]:
+        return self._by_namespace.get(namespace, {}).values()
+
+    def set(self, item: Service) -> None:
+        super().set(item)
+        self._by_namespace.setdefault(item.metadata.namespace, {})[item.metadata.name] = item.spec.selector or {}
+
+    def delete(self, key: str) -> None:
+        super().delete(key)
+        namespace, _, name = key.partition("/")
+        self._by_namespace.get(namespace, {}).pop(name, None)
+        if not self.selectors(namespace):
+            self._by_namespace.pop(namespace, None)
+
+
 class Related:
     def __init__(self) -> None:
         self.namespaces = OnDemand("/api/v1/namespaces", wire.Object)
         self.claims = OnDemand("/api/v1/persistentvolumeclaims", Claim)
         self.volumes = OnDemand("/api/v1/persistentvolumes", Volume)
         self.csi_nodes = OnDemand("/apis/storage.k8s.io/v1/csinodes", CsiNode)
-        self.all: tuple[OnDemand[Any], ...] = (self.namespaces, self.claims, self.volumes, self.csi_nodes)
+        self.services = Services()
+        self.all: tuple[OnDemand[Any], ...] = (
+            self.namespaces,
+            self.claims,
+            self.volumes,
+            self.csi_nodes,
+            self.services,
+        )
 
     async def until_listed(self, timeout: float) -> None:
         """Wait until each kind that has been asked about is listed, or its watch has failed."""

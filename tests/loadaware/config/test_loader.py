@@ -188,7 +188,7 @@ def test_a_trimaran_file_gets_only_its_own_plugins_and_leaves_the_rest_to_the_sc
     assert "profiles[0]: NodeAffinity is left to kube-scheduler" in config.notes
     assert scheduler_config(config, "http://127.0.0.1:1", None, ClientTls())["profiles"][0]["plugins"]["score"] == {
         "enabled": [{"name": "NodeAffinity", "weight": 7}],
-        "disabled": [{"name": "NodeResourcesFit"}, {"name": "NodeResourcesBalancedAllocation"}],
+        "disabled": [{"name": "NodeResourcesBalancedAllocation"}],
     }
 
 
@@ -205,8 +205,8 @@ def test_flags_beat_the_environment_which_beats_the_file(monkeypatch):
     assert (address(None), address("http://127.0.0.1:2")) == ("http://127.0.0.1:1", "http://127.0.0.1:2")
     monkeypatch.setenv("LOADAWARE_SHADOW", "true")
     steering = ("scheduler-config", "--url", "http://127.0.0.1:1")
-    assert "disabled" not in run_loadaware(*steering).stdout
-    assert "disabled" in run_loadaware(*steering, "--no-shadow").stdout
+    assert "filterVerb" not in run_loadaware(*steering).stdout
+    assert "filterVerb" in run_loadaware(*steering, "--no-shadow").stdout
 
 
 def test_the_extender_is_served_only_on_loopback_or_behind_a_client_certificate():

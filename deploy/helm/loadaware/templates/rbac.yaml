@@ -29,8 +29,8 @@ metadata:
 rules:
   {{- if $daemon }}
   - {apiGroups: [""], resources: [nodes, pods], verbs: [list, watch]}
-  # Watched only once a pod's volumes or namespace selectors have to be judged.
-  - {apiGroups: [""], resources: [namespaces, persistentvolumeclaims, persistentvolumes], verbs: [list, watch]}
+  # Watched only once a pod's volumes, namespace selectors or Services have to be judged.
+  - {apiGroups: [""], resources: [namespaces, persistentvolumeclaims, persistentvolumes, services], verbs: [list, watch]}
   - {apiGroups: [storage.k8s.io], resources: [csinodes], verbs: [list, watch]}
   # Read for each `loadaware plan`, to do to its pod what admission would.
   - {apiGroups: [""], resources: [limitranges, resourcequotas], verbs: [list]}

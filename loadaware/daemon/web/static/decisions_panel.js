@@ -18,7 +18,8 @@ function figures(decision) {
     Object.assign(el("span", node.score.toFixed(1)), { title: Object.entries(node.plugins).map((pair) => pair.join(": ")).join("\n") }),
     node.preference.toFixed(1),
   ];
-  const rows = [decision.pick && row("Picked", decision.pick), decision.runnerUp && row("Next", decision.runnerUp)].filter(Boolean);
+  const rows = [["Picked", decision.pick], ["Next", decision.runnerUp], ["Preferred", decision.favoured]]
+    .filter(([, node]) => node).map(([role, node]) => row(role, node));
   return rows.length > 0 && table(["", "Node", ">CPU", ">Memory", ">Cores to come", ">Score", ">Pod's preferences"], rows, "cards");
 }
 

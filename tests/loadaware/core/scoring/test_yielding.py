@@ -36,7 +36,7 @@ def waiting(world, count, cpu=1, **fields):
 
 def admitted(world, count, names=("new",), **fields):
     pods = (world.add_pod(f"ours-{index}", cpu=1, **OURS | fields) for index in range(count))
-    return sum(world.placer.filter(each, world.profile, names).passed.any() for each in pods)
+    return sum(world.place(each, names) is not None for each in pods)
 
 
 def test_our_pods_take_only_the_room_that_the_waiting_ones_leave_until_those_have_had_their_turn(world):
