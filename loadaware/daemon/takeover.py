@@ -70,11 +70,11 @@ class Takeover(Job):
         leader = host_of(self._scheduler.holder)
         if leader and leader != self._leader:
             self._leader, self._silent_rounds, self._already_tried = leader, 0, False
-        if leader in live_hosts or not (leader and self._scheduler.leading):
-            self._silent_rounds = 0
-        elif leader == self._host:
-            # Asking for the daemons' Lease shows the others that we live, even while there is no pod to place.
+        if leader == self._host and live_hosts != {leader}:
+            # Claiming the daemons' Lease shows the others that we live, even while there is no pod to place.
             self._leadership.note_scheduler_call()
+        if leader in (*live_hosts, self._host) or not (leader and self._scheduler.leading):
+            self._silent_rounds = 0
         else:
             self._silent_rounds += 1
             if self._silent_rounds >= _SILENT_ROUNDS and not (self._already_tried and self.findings()):

@@ -58,5 +58,5 @@ async def test_it_is_left_alone_when_a_takeover_would_not_help(case):
     assert await after_rounds(**{"rounds": [set()] * 20} | case) == ([], 0, [])
 
 
-async def test_the_daemon_beside_the_leader_makes_itself_heard():
-    assert await after_rounds([{"other"}, {"other", HERE}], leader=HERE) == ([], 1, [])
+async def test_the_daemon_beside_the_leader_claims_the_lease_until_it_alone_has_it():
+    assert await after_rounds([{"other"}, {"other", HERE}, {HERE}], leader=HERE) == ([], 2, [])
