@@ -45,8 +45,7 @@ class Memo:
         """
         cluster, rows = nodes.cluster, nodes.cluster.rows
         count = len(rows.names)
-        # A subclass shows a what-if, which must be neither kept nor answered from what is.
-        if type(nodes) is not Nodes or count < max(_FEWEST_ROWS, 2 * len(nodes)):
+        if count < max(_FEWEST_ROWS, 2 * len(nodes)):
             return compute(nodes)
         entry = self._entry(key, (cluster.load.version, cluster.node_version, count), nodes.now)
         if entry.repeats <= _REPEATS_BEFORE_KEEPING:

@@ -62,8 +62,6 @@ class Pick:
 
 
 class Placer:
-    """Also an `Observer` of the cluster, on behalf of the history and the profiles."""
-
     def __init__(self, context: Context, feasibility: Feasibility) -> None:
         self.context = context
         self.feasibility = feasibility
@@ -81,7 +79,7 @@ class Placer:
         self._out_of_memory = OutOfMemory(Settings(), context)
         self._sampler = Sampler()
         self._proposed: Decision | None = None
-        self._observers: list[Observer] = []
+        self._observer_count = 0
 
     def set_profiles(self, specs: Iterable[ProfileSpec]) -> None:
         """Swap all profiles at once. One whose settings are unchanged keeps its plugins and their state."""
@@ -90,29 +88,19 @@ class Placer:
             kept = old.get(spec.scheduler_name)
             new[spec.scheduler_name] = kept if kept and kept.spec == spec else self._build(spec)
         self.profiles = new
-        self._observers = [profile for profile in new.values() if profile.implementing("placed")]
+        observers: list[Observer] = [profile for profile in new.values() if profile.implementing("placed")]
         history = self.context.history
         plugins = [plugin for profile in new.values() for plugin in profile.plugins.values()]
         if history.tracks_nodes or any(plugin.needs_history for plugin in plugins):
             history.track_nodes()
-            self._observers.insert(0, history)
+            observers.insert(0, history)
+        # Ours are the first of the cluster's observers.
+        self.cluster.observers[: self._observer_count], self._observer_count = observers, len(observers)
 
     def add_filter(self, plugin: Plugin[Any]) -> None:
         """One that applies in every profile, and is told of every pod that comes or goes."""
         self.extra_filters.append(plugin)
         self.cluster.observers.append(plugin)
-
-    def placed(self, pod: Pod, row: int) -> None:
-        for observer in self._observers:
-            observer.placed(pod, row)
-
-    def removed(self, pod: Pod, row: int) -> None:
-        for observer in self._observers:
-            observer.removed(pod, row)
-
-    def supposed(self, pod: Pod, row: int, sign: int) -> None:
-        for observer in self._observers:
-            observer.supposed(pod, row, sign)
 
     def profile_for(self, pod: Pod) -> Profile | None:
         return self.profiles.get(pod.scheduler_name) or self.profiles.get(None)

@@ -24,7 +24,7 @@ _PREFERENCES: Final = {
 }
 
 
-class Candidate(msgspec.Struct, rename="camel"):
+class Candidate(msgspec.Struct, rename="camel", gc=False):
     """A node as the plugins saw it, before the pod was counted there."""
 
     name: str
@@ -52,7 +52,7 @@ class PassedOver(msgspec.Struct, frozen=True, gc=False):
     preferences: tuple[str, ...] = ()
 
 
-class DecisionRecord(msgspec.Struct, rename="camel"):
+class DecisionRecord(msgspec.Struct, rename="camel", gc=False):
     pod: str
     uid: str
     time: float
@@ -61,15 +61,15 @@ class DecisionRecord(msgspec.Struct, rename="camel"):
     shadow: bool
     attempts: int
     estimate: PodEstimate
-    scored: int
     # Counts of nodes by "Plugin: reason".
     rejected: dict[str, int]
     last_resort: bool
-    pick: Candidate | None
+    scored: int = 0
+    pick: Candidate | None = None
     # Of the other nodes, the one with the highest score.
-    runner_up: Candidate | None
-    outcome: Outcome
-    landed_on: str | None
+    runner_up: Candidate | None = None
+    outcome: Outcome = "refused"
+    landed_on: str | None = None
     # Set if load kept the pod off the node that its preferences favoured.
     overruled_by_load: Overruling | None = None
     passed_over: PassedOver | None = None
@@ -78,6 +78,9 @@ class DecisionRecord(msgspec.Struct, rename="camel"):
     # Why the scheduler was given several nodes to choose from, if it was.
     handed_over: str | None = None
     reason: str = ""
+
+    def mentions(self, text: str) -> bool:
+        return any(text in name for name in (self.pod, self.landed_on or "", self.pick.name if self.pick else ""))
 
 
 def reason_for(decision: DecisionRecord) -> str:

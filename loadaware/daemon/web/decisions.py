@@ -70,7 +70,7 @@ class Decisions(Job):
 
     def note_refusal(self, pod: Pod, nodes: Nodes, verdict: Verdict) -> None:
         if self._size and (profile := self._placer.profile_for(pod)):
-            self.log.note_refusal(pod, profile.name, self._live.settings.extender.shadow, nodes, verdict)
+            self.log.note_attempt(pod, profile.name, self._live.settings.extender.shadow, nodes, verdict)
 
     async def _list(self, request: web.Request) -> web.Response:
         with bad_request_on_error():
