@@ -25,7 +25,6 @@ def build_placer(config: Config, clock: Callable[[], float]) -> Placer:
     )
     placer = Placer(context, Feasibility(cluster))
     cluster.estimator = placer.estimate
-    cluster.observers.append(placer)
     cluster.on_outcome.append(placer.unreserve_if_lost)
     placer.set_profiles(config.profiles)
     return placer
