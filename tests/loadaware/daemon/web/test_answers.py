@@ -71,8 +71,8 @@ LEAVING = [{"key": "DeletionCandidateOfClusterAutoscaler", "effect": "PreferNoSc
     ("use", "taints", "reason"),
     [
         ((0.1, 0.4), [], r"a \(CPU 10%, memory 10%\) had the highest score of 2 nodes, .* before b \(CPU 40%"),
-        ((0.1, 0.4), SOFT, r"b .* suits the pod's spread, affinity or tolerations better, although a scored higher"),
-        ((0.1, 0.4), LEAVING, r"b .* is the best node that is staying: a scored higher"),
+        ((0.1, 0.4), SOFT, r"We picked b .* a .* scored higher, .* but it has a PreferNoSchedule taint"),
+        ((0.1, 0.4), LEAVING, r"We picked b .* a .* scored higher, .* but an autoscaler means to remove it"),
         ((0.1, 0.95), SOFT, r"a .* was the only node left\. Here load overruled TaintToleration, which favoured b"),
         ((0.9, 0.95), [], r"Every node was overloaded, and a "),
     ],
