@@ -156,7 +156,7 @@ def source_of(file: Path | None) -> str:
 
 
 def show_table(table: Table) -> None:
-    print_table([">" * (index >= table.texts) + each.upper() for index, each in enumerate(table.headings)], table.rows)
+    print_table([">" * (index >= table.texts) + text.upper() for index, text in enumerate(table.headings)], table.rows)
 
 
 def _show(summary: Summary, output: Format) -> None:

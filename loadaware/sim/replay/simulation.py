@@ -54,7 +54,6 @@ class Simulation(World):
         seed: int = 0,
         spread: bool | None = None,
         autoscaler: Autoscaler = Autoscaler.none,
-        most_candidates: int | None = None,
     ) -> None:
         """With `spread`, kube-scheduler's default preference for spreading replicas counts too.
 
@@ -78,7 +77,7 @@ class Simulation(World):
         self._reads_load = (
             not policy.in_scheduler or policy.holds_floor or any(plugin.needs_metrics for plugin in plugins)
         )
-        self._scheduler = SimulatedScheduler(self.placer, seed, most_candidates=most_candidates)
+        self._scheduler = SimulatedScheduler(self.placer, seed)
         self._relief = self._evicting()
 
         self.fleet = Fleet(scenario, self.cluster)
@@ -141,11 +140,7 @@ class Simulation(World):
         return replace(outcome, notes=tuple(self._notes()))
 
     def _evicting(self) -> Relief | Descheduler | None:
-        settings, threshold, allowed = (
-            self.policy.config.settings,
-            self.policy.evict_threshold,
-            self.policy.evictions_allowed,
-        )
+        settings, threshold, allowed = self.config.settings, self.policy.evict_threshold, self.policy.evictions_allowed
         if threshold is None:
             return None
         if allowed is None:

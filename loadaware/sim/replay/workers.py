@@ -8,7 +8,6 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
 from multiprocessing.queues import SimpleQueue
-from multiprocessing.synchronize import Event
 from typing import Any, Final, TypeVar
 
 from loadaware.base.errors import ConfigError
@@ -20,13 +19,12 @@ _PROGRESS_SECONDS: Final = 0.1
 
 # Set in each worker.
 _news: "SimpleQueue[Any]"
-_abandoned: Event
 
 
 def run_all(
     tasks: Sequence[Callable[[Callable[[News], None]], Result]], jobs: int, on_news: Callable[[News], None]
 ) -> list[Result]:
-    """Each task is given a function that passes news to `on_news`. It must call it often: that is where it stops."""
+    """Each task is given a function that passes news to `on_news`."""
     jobs = min(jobs, len(tasks))
     if jobs <= 1:
         return [task(on_news) for task in tasks]
@@ -34,8 +32,7 @@ def run_all(
     # A fork would inherit the locks of the progress bar's thread.
     context = multiprocessing.get_context("spawn")
     news: SimpleQueue[News] = context.SimpleQueue()
-    abandoned = context.Event()
-    with ProcessPoolExecutor(jobs, context, _begin_work, (news, abandoned)) as pool:
+    with ProcessPoolExecutor(jobs, context, _begin_work, (news,)) as pool:
         try:
             runs = [pool.submit(task, _tell) for task in tasks]
             while True:
@@ -49,15 +46,14 @@ def run_all(
         except BrokenProcessPool:
             raise ConfigError("a replay process was killed, most likely for lack of memory; try --jobs 1") from None
         finally:
-            abandoned.set()
-            # A worker may be waiting for room in the pipe.
-            while not news.empty():
-                news.get()
+            # After an error or Ctrl-C, the pool would wait for the other tasks to finish.
+            for worker in multiprocessing.active_children():
+                worker.terminate()
 
 
-def _begin_work(news: "SimpleQueue[Any]", abandoned: Event) -> None:
-    global _news, _abandoned
-    _news, _abandoned = news, abandoned
+def _begin_work(news: "SimpleQueue[Any]") -> None:
+    global _news
+    _news = news
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=_end_with_parent, daemon=True).start()
 
@@ -69,6 +65,4 @@ def _end_with_parent() -> None:
 
 
 def _tell(news: object) -> None:
-    if _abandoned.is_set():
-        raise InterruptedError
     _news.put(news)
