@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import random
-import socket
 from types import SimpleNamespace
 
 import pytest
@@ -111,20 +110,17 @@ async def test_a_leader_that_shuts_down_takes_its_address_with_it(pair):
     assert follower.peer_addresses == []
 
 
-async def test_a_former_leader_is_forgotten_once_it_no_longer_answers(replica, now, control_plane):
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        address = f"127.0.0.1:{listener.getsockname()[1]}"
-        former, leader = await replica(advertise_address=address), await replica(advertise_address="127.0.0.1:2")
-        await former.contend()
-        await rounds(now, [leader], 9)
-        for _ in range(3):
-            await leader.check_peers()
-        assert (leader.holds_lease, leader.peer_addresses) == (True, [address])
-    for _ in range(3):
-        await leader.check_peers()
+async def test_a_former_leader_that_is_gone_is_forgotten_until_it_leads_again(pair, now, control_plane):
+    former, leader = pair
+    await rounds(now, [leader], 9)
+    assert (leader.holds_lease, leader.peer_addresses) == (True, ["127.0.0.1:1"])
+    leader.forget_peer("127.0.0.1:1")
     await leader.contend()
     assert leader.peer_addresses == []
     assert control_plane.get("Lease", "loadaware")["metadata"]["annotations"][RECENT_ADDRESSES] == "127.0.0.1:2"
+    await rounds(now, [former], 9)
+    await leader.contend()
+    assert leader.peer_addresses == ["127.0.0.1:1"]
 
 
 async def test_a_term_of_decades_runs_out_as_our_longest_does(replica, now, control_plane):

@@ -32,8 +32,6 @@ ADDRESS: Final = "loadaware.io/address"
 RECENT_ADDRESSES: Final = "loadaware.io/recent-addresses"
 _MOST_RECENT: Final = 3
 _LONGEST_DURATION: Final = 3600
-# A former leader that accepts no connection in this many rounds running has departed.
-_MOST_MISSES: Final = 3
 
 # Shares of the lease's duration. The gap between the last two lets a silent leader's requests land,
 # and the rest of the duration lets its successor notice and write.
@@ -95,7 +93,7 @@ class Leadership:
         self._term_seen_at = -math.inf
         self._called_at = -math.inf
         self._problem = ""
-        self._misses: dict[str, int] = {}
+        self._departed: set[str] = set()
         self._renewed_at = -math.inf
         # Called after each read, with the hosts whose replicas have just renewed the lease, or ask for it.
         self.on_round: list[Callable[[Set[str]], None]] = []
@@ -124,7 +122,12 @@ class Leadership:
     @property
     def peer_addresses(self) -> list[str]:
         """HOST:PORT of the other replicas that led last and are still there, newest first."""
-        return [address for address in self._recent_addresses() if self._misses.get(address, 0) < _MOST_MISSES]
+        recent = self._lease.metadata.annotations.get(RECENT_ADDRESSES, "").split()[:_MOST_RECENT]
+        return [address for address in recent if address not in (*self._departed, self._settings.advertise_address)]
+
+    def forget_peer(self, address: str) -> None:
+        """For one that accepts no connection. A replica that is killed cannot take its own address out of the Lease."""
+        self._departed.add(address)
 
     def note_scheduler_call(self) -> None:
         self._called_at = self._monotonic()
@@ -150,7 +153,7 @@ class Leadership:
                     leading = not leading
                     self._changes.inc()
                     log.info("%s the Lease %s", "won" if leading else "lost", self._settings.lease_name)
-                await asyncio.gather(self.check_peers(), asyncio.sleep(self._settings.lease_duration * _TRY_EVERY))
+                await asyncio.sleep(self._settings.lease_duration * _TRY_EVERY)
         finally:
             await self._release()
 
@@ -172,19 +175,6 @@ class Leadership:
             self._problem = str(error)
         else:
             self._problem = ""
-
-    async def check_peers(self) -> None:
-        """A replica that is killed cannot take its own address out of the Lease."""
-        addresses, patience = self._recent_addresses(), self._settings.lease_duration * _TRY_EVERY
-        answers = await asyncio.gather(*(_accepts_connection(address, patience) for address in addresses))
-        self._misses = {
-            address: 0 if answered else self._misses.get(address, 0) + 1
-            for address, answered in zip(addresses, answers, strict=True)
-        }
-
-    def _recent_addresses(self) -> list[str]:
-        recent = self._lease.metadata.annotations.get(RECENT_ADDRESSES, "").split()[:_MOST_RECENT]
-        return [address for address in recent if address != self._settings.advertise_address]
 
     async def _act(self) -> None:
         duration, since_call = self._settings.lease_duration, self._monotonic() - self._called_at
@@ -271,22 +261,10 @@ class Leadership:
             raise KubeError(f"the reply is not a Lease: {error}") from None
         if lease.spec != self._lease.spec:
             self._term_seen_at = self._monotonic()
+            self._departed.discard(lease.metadata.annotations.get(ADDRESS, ""))
         self._lease = lease
 
 
 def host_of(identity: str) -> str:
     """Our identities and kube-scheduler's are HOST_RANDOM. In a pod, the host is the pod's name."""
     return identity.rpartition("_")[0]
-
-
-async def _accepts_connection(address: str, patience: float) -> bool:
-    host, _, port = address.rpartition(":")
-    try:
-        async with asyncio.timeout(patience):
-            transport, _ = await asyncio.get_running_loop().create_connection(
-                asyncio.Protocol, host.strip("[]"), int(port)
-            )
-    except (OSError, ValueError, OverflowError):
-        return False
-    transport.close()
-    return True

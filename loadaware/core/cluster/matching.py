@@ -53,7 +53,9 @@ def selects(selector: wire.LabelSelector | None, labels: Mapping[str, str]) -> b
     """As in Kubernetes, an absent selector selects nothing and an empty one everything."""
     if selector is None:
         return False
-    return _has_labels(labels, selector.match_labels) and _meets_all(selector.match_expressions, labels)
+    if selector.match_labels and not selector.match_labels.items() <= labels.items():
+        return False
+    return all(meets(requirement, labels.get(requirement.key)) for requirement in selector.match_expressions or ())
 
 
 def narrowed(
@@ -79,9 +81,9 @@ def narrowed(
 def required_terms(rules: wire.PodAffinity | None, labels: Mapping[str, str]) -> list[wire.PodTerm]:
     """Of a pod with these labels."""
     return [
-        replace(term, label_selector=narrowed(term.label_selector, labels, *keys))
-        if any(keys := (term.match_label_keys, term.mismatch_label_keys))
-        else term
+        replace(
+            term, label_selector=narrowed(term.label_selector, labels, term.match_label_keys, term.mismatch_label_keys)
+        )
         for term in (rules.required if rules else None) or ()
     ]
 
@@ -114,14 +116,6 @@ def _compares(value: str, operator: str, bound: str) -> bool:
     if not all(_INTEGER.fullmatch(text) and -(2**63) <= int(text) < 2**63 for text in (value, bound)):
         return False
     return int(value) > int(bound) if operator == "Gt" else int(value) < int(bound)
-
-
-def _has_labels(labels: Mapping[str, str], wanted: Mapping[str, str] | None) -> bool:
-    return not wanted or wanted.items() <= labels.items()
-
-
-def _meets_all(requirements: Iterable[wire.Requirement] | None, labels: Mapping[str, str]) -> bool:
-    return all(meets(requirement, labels.get(requirement.key)) for requirement in requirements or ())
 
 
 def meets(requirement: wire.Requirement, value: str | None) -> bool:

@@ -53,8 +53,6 @@ class Constraints(wire.Wire, gc=True, weakref=True):
     affinity: wire.Affinity | None = None
     tolerations: list[wire.Toleration] | None = None
     spread: list[wire.SpreadConstraint] | None = None
-    host_ports: bool = False
-    volume_claims: bool = False
     resource_claims: bool = False
     ports: list[wire.Port] | None = None
     inline_disks: bool = False
@@ -157,7 +155,7 @@ def pod_record(raw: wire.PodObject) -> Pod:
         given = metadata.annotations or {}
         annotations = given if not spec.node_name and limits.annotations_fit(given) else _kept(given)
         constraints = _constraints(spec)
-        claims = _claims(namespace, metadata.name, spec.volumes or []) if constraints.volume_claims else ()
+        claims = _claims(namespace, metadata.name, spec.volumes) if spec.volumes else ()
         at_most(limits.MOST_KEYS, len(metadata.labels or ()), "labels")
         excess = ""
     except TooLarge as error:
@@ -295,16 +293,14 @@ def _host_ports(spec: wire.PodSpec) -> list[wire.Port]:
 
 
 def _constraints(spec: wire.PodSpec) -> Constraints:
-    ports, volumes = _host_ports(spec), spec.volumes or ()
+    volumes = spec.volumes or ()
     found = Constraints(
         spec.node_selector,
         spec.affinity,
         spec.tolerations,
         spec.topology_spread_constraints,
-        host_ports=bool(ports),
-        volume_claims=any(volume.persistent_volume_claim or volume.ephemeral for volume in volumes),
         resource_claims=bool(spec.resource_claims),
-        ports=ports or None,
+        ports=_host_ports(spec) or None,
         inline_disks=any(volume.in_tree for volume in volumes),
         local_volumes=[volume.name for volume in volumes if volume.on_node_disk] or None,
     )

@@ -3,7 +3,7 @@
 import asyncio
 import math
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Final
 
 import msgspec
@@ -35,67 +35,49 @@ class Lease(wire.Object):
     spec: _Term = msgspec.field(default_factory=_Term)
 
 
-class Renewals(Mirror[Lease]):
+class SecondScheduler(Job):
     """Goes by when we saw each renewal, since the times in the Lease are by another machine's clock."""
 
-    def __init__(self, monotonic: Callable[[], float] = time.monotonic) -> None:
-        super().__init__(Lease)
-        self._monotonic = monotonic
-        self._term = _Term()
-        self._previous = self._latest = -math.inf
-
-    def set(self, item: Lease) -> None:
-        super().set(item)
-        if item.spec.renew_time != self._term.renew_time:
-            self._previous, self._latest = self._latest, self._monotonic()
-        self._term = item.spec
-
-    @property
-    def since_latest(self) -> float:
-        return self._monotonic() - self._latest
-
-    @property
-    def holder(self) -> str:
-        return self._term.holder_identity if self.items and self._term.holder_identity != STAND_IN else ""
-
-    @property
-    def ongoing(self) -> bool:
-        """It takes two, because what a list or a resumed watch shows first may be long past."""
-        duration = self._term.lease_duration_seconds
-        recent = self.since_latest < duration / 2 and self._monotonic() - self._previous < duration
-        return bool(recent and self.holder)
-
-
-class SecondScheduler(Job):
     def __init__(self, lease_name: str | None, watches: Watches, namespace: str, registry: CollectorRegistry) -> None:
         """With no `lease_name` there is none."""
         self._lease_name, self._watches, self.namespace = lease_name, watches, namespace
         self._leases = f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases"
         self.lease_path = f"{self._leases}/{lease_name}"
-        self._renewals = Renewals()
+        self.mirror = Mirror(Lease, self._note_change)
+        self._term = _Term()
+        # When we saw the last two renewals.
+        self._previous, self._latest = -math.inf, -math.inf
         self._started_at = time.monotonic()
         meaning = "1 while a second scheduler holds and renews its Lease"
         up = Gauge("loadaware_scheduler_up", meaning, ["lease"], registry=registry)
         if lease_name:
             up.labels(lease_name).set_function(lambda: self.leading)
 
-    @property
-    def leading(self) -> bool:
-        return self._renewals.ongoing
+    def _note_change(self, key: str) -> None:
+        term = self.mirror.items.get(key, Lease()).spec
+        if term.renew_time and term.renew_time != self._term.renew_time:
+            self._previous, self._latest = self._latest, time.monotonic()
+        self._term = term
 
     @property
     def holder(self) -> str:
-        return self._renewals.holder
+        return "" if self._term.holder_identity == STAND_IN else self._term.holder_identity
+
+    @property
+    def leading(self) -> bool:
+        """It takes two renewals, because what a list or a resumed watch shows first may be long past."""
+        duration, now = self._term.lease_duration_seconds, time.monotonic()
+        return bool(self.holder) and now - self._latest < duration / 2 and now - self._previous < duration
 
     def findings(self) -> Iterable[Finding]:
         if self.leading:
             yield Finding("scheduler", True, f"the second scheduler renews its Lease {self._lease_name}")
         elif self._lease_name:
             message = f"no scheduler renews the Lease {self._lease_name}, so new pods are not steered"
-            silence = min(self._renewals.since_latest, time.monotonic() - self._started_at)
+            silence = time.monotonic() - max(self._latest, self._started_at)
             yield Finding("scheduler", silence < _PATIENCE, message, _FIX, "second scheduler")
 
     async def run(self) -> None:
         if not self._lease_name:
             await asyncio.Future()
-        await self._watches.watch(self._leases, self._renewals, {"fieldSelector": f"metadata.name={self._lease_name}"})
+        await self._watches.watch(self._leases, self.mirror, {"fieldSelector": f"metadata.name={self._lease_name}"})

@@ -8,8 +8,8 @@ from loadaware.base.arrays import FloatArray
 from loadaware.base.settings import Settings
 from loadaware.core.cluster.records import Pod
 from loadaware.core.cluster.view import Nodes
+from loadaware.core.feasibility.check import BIND_MARKER
 from loadaware.core.scoring.plugin import Plugin
-from loadaware.plugins.policies.extender_binder import BIND_MARKER
 from loadaware.plugins.risk.overload import Thresholds
 from watcher.snapshot import CPU, MEMORY
 

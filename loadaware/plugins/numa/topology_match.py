@@ -12,6 +12,7 @@ from loadaware.base.pacing import paced
 from loadaware.core.cluster.demand import Amounts, Container
 from loadaware.core.cluster.records import Pod
 from loadaware.core.cluster.view import Nodes
+from loadaware.core.feasibility.check import BIND_MARKER
 from loadaware.core.scoring.plugin import Context, Host, Plugin, Rejection
 from loadaware.plugins.arguments import LARGEST_INT64, UpstreamArgs
 from loadaware.plugins.numa.allocation import Allocation, allocation_scores
@@ -22,7 +23,6 @@ from loadaware.plugins.numa.least_zones import least_zones_scores, span
 from loadaware.plugins.numa.resources import has_exclusive_resources, is_extended
 from loadaware.plugins.numa.topology import COLLECTION_PATH
 from loadaware.plugins.numa.zones import Zones
-from loadaware.plugins.policies.extender_binder import BIND_MARKER
 
 
 class Resource(UpstreamArgs):

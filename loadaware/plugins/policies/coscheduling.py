@@ -17,10 +17,11 @@ from loadaware.base.pacing import paced
 from loadaware.base.settings import Settings
 from loadaware.core.cluster.records import DEFAULT_SCHEDULER, Pod
 from loadaware.core.cluster.view import Nodes
+from loadaware.core.feasibility.check import BIND_MARKER
 from loadaware.core.scoring.plugin import Context, Host, Plugin, Refuse
 from loadaware.plugins.policies.coscheduling_groups import Groups, GroupSpec, group_key
 from loadaware.plugins.policies.coscheduling_preemption import PreemptionRounds
-from loadaware.plugins.policies.extender_binder import BIND_MARKER, LONGEST_PERMIT
+from loadaware.plugins.policies.extender_binder import LONGEST_PERMIT
 from loadaware.plugins.policies.waking import retry_preemption
 
 log = logging.getLogger(__name__)
@@ -73,8 +74,6 @@ class Coscheduling(Plugin[Args]):
         self._vetoed_on: dict[str, str] = {}
         # UIDs of members that wait for their victims to leave.
         self._preempting: set[str] = set()
-        # Set while there is anything to review.
-        self._pending = asyncio.Event()
         self._warned = False
 
     async def run(self, host: Host) -> None:
@@ -82,12 +81,9 @@ class Coscheduling(Plugin[Args]):
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(self.groups.watch(host))
                 while True:
-                    await self._pending.wait()
                     # Any pod or node that changes may free a waiting group, so changes are taken in batches.
                     await asyncio.sleep(_TICK)
                     await self.review(host)
-                    if not (self._rounds or self._parked or self._preempting):
-                        self._pending.clear()
         finally:
             for key in list(self._rounds):
                 self._end(key, "loadaware is stopping or reloading")
@@ -114,7 +110,6 @@ class Coscheduling(Plugin[Args]):
                 self._preempting.discard(pod.uid)
                 return list(victims)
             self._preempting.add(pod.uid)
-            self._pending.set()
         return ()
 
     async def permit(self, pod: Pod, node: str) -> None:
@@ -125,7 +120,6 @@ class Coscheduling(Plugin[Args]):
             raise Refuse(obstacle)
         attempt = self._rounds.setdefault(key, _Round(self._cluster.clock(), pod.priority))
         attempt.held[pod.uid] = node
-        self._pending.set()
         self._settle(key, attempt)
         if sum(len(other.held) for other in self._rounds.values()) > _most_held():
             largest = max(self._rounds, key=lambda group: len(self._rounds[group].held))
@@ -195,7 +189,6 @@ class Coscheduling(Plugin[Args]):
         blocked = bool((key := group_key(pod)) and self._obstacle(key, pod))
         if blocked:
             self._parked.add(key)
-            self._pending.set()
         return blocked
 
     def _settle(self, key: str, attempt: _Round) -> GroupSpec | None:

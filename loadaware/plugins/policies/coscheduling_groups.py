@@ -14,8 +14,8 @@ from loadaware.core.cluster.mirror import Mirror
 from loadaware.core.cluster.records import Pod
 from loadaware.core.cluster.state import Cluster
 from loadaware.core.cluster.view import Nodes
+from loadaware.core.feasibility.check import BIND_MARKER
 from loadaware.core.scoring.plugin import Host
-from loadaware.plugins.policies.extender_binder import BIND_MARKER
 
 # Today's spellings, then those of 2022.
 LABELS: Final = ("scheduling.x-k8s.io/pod-group", "pod-group.scheduling.sigs.k8s.io")

@@ -3,9 +3,7 @@
 import asyncio
 import math
 import re
-from collections import Counter
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from typing import Final, NamedTuple, Self
 
 from pydantic import Field, model_validator
@@ -66,23 +64,14 @@ class PreemptionToleration(Plugin[Args]):
         self.classes = Mirror(PriorityClassObject, self._class_changed)
         # By class name. None for a class whose annotations are garbled.
         self._policies: dict[str, _Policy | None] = {}
-        self._placed_by_class: dict[str, set[str]] = {}
         self._vetoed: dict[str, _Vetoed] = {}
-        self._vetoes_changed = asyncio.Event()
 
     async def run(self, host: Host) -> None:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(host.watch("/apis/scheduling.k8s.io/v1/priorityclasses", self.classes))
             while True:
-                await self._until_due()
+                await asyncio.sleep(1)
                 await self.wake_preemptors(host)
-
-    async def _until_due(self) -> None:
-        due = [min(veto.until, veto.at + _REMEMBER_SECONDS) for veto in self._vetoed.values()]
-        self._vetoes_changed.clear()
-        with suppress(TimeoutError):
-            async with asyncio.timeout(min(due) - self.context.cluster.clock() if due else None):
-                await self._vetoes_changed.wait()
 
     async def wake_preemptors(self, host: Host) -> None:
         """No event tells the scheduler that a toleration has ended."""
@@ -97,16 +86,6 @@ class PreemptionToleration(Plugin[Args]):
                 del self._vetoed[uid]
                 await retry_preemption(host.request, vetoed.pod, vetoed.node)
 
-    def placed(self, pod: Pod, row: int) -> None:
-        if pod.priority_class:
-            self._placed_by_class.setdefault(pod.priority_class, set()).add(pod.uid)
-
-    def removed(self, pod: Pod, row: int) -> None:
-        if pod.priority_class:
-            self._placed_by_class[pod.priority_class].discard(pod.uid)
-            if not self._placed_by_class[pod.priority_class]:
-                del self._placed_by_class[pod.priority_class]
-
     def preempt(self, pod: Pod, victims: Mapping[str, list[Pod | None]], now: float) -> Iterable[str]:
         ends = {
             node: max((self._protected_until(victim, pod.priority, pod.preempts, now) for victim in pods), default=0.0)
@@ -116,7 +95,6 @@ class PreemptionToleration(Plugin[Args]):
         if vetoed and len(vetoed) == len(victims):
             first = min(ends, key=ends.__getitem__)
             self._vetoed[pod.uid] = _Vetoed(pod, now, ends[first], first)
-            self._vetoes_changed.set()
         else:
             self._vetoed.pop(pod.uid, None)
         return vetoed
@@ -125,13 +103,10 @@ class PreemptionToleration(Plugin[Args]):
         cluster, classes = self.context.cluster, self.classes.items
         # A pod from a file has not been through admission, which fills in its priority.
         priority = classes[pod.priority_class].value if pod.priority_class in classes else pod.priority
-        protected = Counter[int]()
-        for name, policy in self._policies.items():
-            if policy and classes[name].value < priority < policy.minimum_preemptable_priority:
-                for uid in self._placed_by_class.get(name, ()):
-                    victim = cluster.pods_on[row := cluster.row_of[uid]][uid]
-                    protected[row] += nodes.now < self._protected_until(victim, priority, True, nodes.now)
-        return (f"pods that tolerate preemption by this one: {protected[row]}" for row in nodes.rows.tolist())
+        for row in nodes.rows.tolist():
+            victims = [victim for victim in cluster.pods_on.get(row, {}).values() if victim.priority < priority]
+            protected = sum(nodes.now < self._protected_until(victim, priority, True, nodes.now) for victim in victims)
+            yield f"pods that tolerate preemption by this one: {protected}"
 
     def _protected_until(self, victim: Pod | None, priority: int, preempts: bool, now: float) -> float:
         """0 for a victim that is not protected from a preemptor of that priority."""
@@ -154,7 +129,6 @@ class PreemptionToleration(Plugin[Args]):
         else:
             del self._policies[name]
         self._vetoed = {uid: veto._replace(until=0.0) for uid, veto in self._vetoed.items()}
-        self._vetoes_changed.set()
 
 
 def _policy(priority_class: PriorityClassObject) -> _Policy | None:

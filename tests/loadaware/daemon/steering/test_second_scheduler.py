@@ -1,18 +1,21 @@
+from unittest import mock
+
 import msgspec
 import pytest
+from prometheus_client import CollectorRegistry
 
-from loadaware.daemon.steering.second_scheduler import STAND_IN, Lease, Renewals
+from loadaware.daemon.steering.second_scheduler import STAND_IN, Lease, SecondScheduler
 
 
 def ongoing(events, now):
     """`events` are (when we saw it, renewTime, holder), for a Lease of 15 s."""
-    clock = [0.0]
-    renewals = Renewals(lambda: clock[0])
-    for clock[0], renewed, holder in events:
-        spec = {"holderIdentity": holder, "leaseDurationSeconds": 15, "renewTime": renewed}
-        renewals.set(msgspec.convert({"metadata": {"name": "scheduler"}, "spec": spec}, Lease))
-    clock[0] = now
-    return renewals.ongoing
+    scheduler = SecondScheduler("scheduler", None, "default", CollectorRegistry())
+    with mock.patch("time.monotonic") as clock:
+        for clock.return_value, renewed, holder in events:
+            spec = {"holderIdentity": holder, "leaseDurationSeconds": 15, "renewTime": renewed}
+            scheduler.mirror.set(msgspec.convert({"metadata": {"name": "scheduler"}, "spec": spec}, Lease))
+        clock.return_value = now
+        return scheduler.leading
 
 
 STEADY = [(0, "a", "one"), (2, "b", "one")]
