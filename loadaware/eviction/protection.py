@@ -121,7 +121,7 @@ class Protection:
             kept = next((name for name in constraints.local_volumes or () if name not in disposable), None)
             if kept is not None and not settings.evict_local_storage:
                 yield Blocker("local storage", f"the volume {kept} is on the node's disk")
-            if constraints.volume_claims and not settings.evict_volume_claims:
+            if pod.claims and not settings.evict_volume_claims:
                 yield Blocker("volume claim", f"set evictVolumeClaims, or {OPT_IN} on the pod")
         if (age := self._now - pod.started_at) < settings.min_pod_age:
             yield Blocker("too young", f"started {max(age, 0):.0f}s ago; minPodAge is {settings.min_pod_age:g}s")

@@ -67,5 +67,5 @@ def never_called() -> Finding:
 
 def _had_a_choice(pod: Pod) -> bool:
     constraints = pod.constraints
-    pinned = constraints.node_selector or constraints.volume_claims or constraints.affinity
+    pinned = constraints.node_selector or pod.claims or constraints.affinity
     return not pinned and not (pod.owner and pod.owner.kind in ("DaemonSet", "Node"))

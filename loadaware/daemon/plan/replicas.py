@@ -32,7 +32,7 @@ def limit_room(
 ) -> FloatArray:
     """What is left of each node's room once replicas keep to their own rules. The first one goes to `first`."""
     rules, affinity = feasibility.pod_rules, pod.constraints.affinity or wire.Affinity()
-    if pod.constraints.host_ports:
+    if pod.constraints.ports:
         room = np.minimum(room, 1)
     if first and required_terms(affinity.pod_affinity, pod.labels):
         with what_if(nodes.cluster, [Arrival(first, pod)]):

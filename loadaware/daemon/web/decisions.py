@@ -162,9 +162,10 @@ class Decisions(Job):
 
 async def _ask(leadership: Leadership, address: str, query: _Query) -> DecisionList:
     params = {"limit": str(query.limit), "pod": query.pod, "search": query.search, "local": "true"}
+    timeout = aiohttp.ClientTimeout(total=_PEER_SECONDS, sock_connect=_PEER_SECONDS / 2)
     try:
         async with (
-            aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=_PEER_SECONDS), raise_for_status=True) as session,
+            aiohttp.ClientSession(timeout=timeout, raise_for_status=True) as session,
             session.get(
                 f"http://{address}{_PATH}",
                 params=params,
@@ -173,7 +174,9 @@ async def _ask(leadership: Leadership, address: str, query: _Query) -> DecisionL
             ) as reply,
         ):
             found = msgspec.json.decode(await reply.read(), type=DecisionList)
-    except (aiohttp.ClientError, TimeoutError, ValueError):
+    except (aiohttp.ClientError, TimeoutError, ValueError) as error:
+        if isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError):
+            leadership.forget_peer(address)
         return DecisionList([], [f"The replica at {address} did not answer, so its decisions are missing"])
     # Oldest first, as in `_own`, so that decisions of the same millisecond keep their order.
     return DecisionList(found.decisions[::-1], found.notes)
