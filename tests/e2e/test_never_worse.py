@@ -9,7 +9,7 @@ from loadaware.core.scoring.stock import ZONE
 from tests.support.bursts import build_cluster, zone_of
 from tests.support.daemon import run_loadaware
 from tests.support.objects import deployment, node, pod
-from tests.support.preferences import CANDIDATE_FOR_DELETION, apart_from, near, preferring, spread_over
+from tests.support.preferences import CANDIDATE_FOR_DELETION, apart_from, near, preferring, service, spread_over
 from tests.support.twins import STOCK, faults_by_scheduler, worse_in
 from tests.support.waiting import wait_for
 
@@ -83,6 +83,11 @@ def test_wishes_beat_idle_nodes_and_give_way_to_a_hot_one(control_plane, prometh
     assert daemon.metric("loadaware_preferences_overruled_total", preference="NodeAffinity") == 1
     explained = " ".join(run_loadaware("explain", "default/likes-hot-0", "--url", daemon.url).stdout.split())
     assert "load overruled NodeAffinity, which favoured hot: Overload: CPU would be above 80%" in explained
+
+    control_plane.create(service("bare"))
+    control_plane.create_all(pod(f"bare-{index}", "10m", "10Mi", labels={"app": "bare"}) for index in range(6))
+    wait_for(lambda: all(control_plane.placements().values()))
+    assert sorted(control_plane.placements()[f"bare-{index}"] for index in range(6)) == every_node
 
 
 def test_two_schedulers_do_not_double_book_the_nodes_that_join(control_plane, start_daemon):

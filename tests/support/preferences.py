@@ -23,3 +23,8 @@ def near(app, key=HOSTNAME, kind="podAffinity", **term):
 
 def apart_from(app):
     return near(app, kind="podAntiAffinity")
+
+
+def service(app):
+    spec = {"clusterIP": "None", "selector": {"app": app}}
+    return {"apiVersion": "v1", "kind": "Service", "metadata": {"name": app, "namespace": "default"}, "spec": spec}

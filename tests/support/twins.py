@@ -28,16 +28,10 @@ WISHES = {
     "apart": apart_from("apart"),
     "ssd": preferring("disk", "ssd"),
     "near-cache": near("cache", ZONE),
-    # We leave these three to the scheduler.
+    # We leave these two to the scheduler.
     "near-far": near("far", ZONE, namespaceSelector={}),
     "large-image": {},
-    "behind-service": {},
 }
-
-
-def service(app):
-    spec = {"clusterIP": "None", "selector": {"app": app}}
-    return {"apiVersion": "v1", "kind": "Service", "metadata": {"name": app}, "spec": spec}
 
 
 class Cluster:
@@ -77,9 +71,6 @@ class Cluster:
             fields = {"namespace": self.name, "scheduler": self.scheduler, "nodeSelector": {"pool": self.name}}
             owner = control_plane.create(deployment(app, **fields) | {"kind": "ReplicaSet"})
             fields |= wishes | {"labels": {"app": app}, "owner": owner}
-            if app == "behind-service":
-                del fields["owner"]
-                control_plane.request("POST", f"/api/v1/namespaces/{self.name}/services", service(app))
             pods = [pod(f"{app}-{index}", "250m", **fields) for index in range(self.replicas[app])]
             if app == "large-image":
                 pods[0]["spec"]["containers"][0]["image"] = f"{IMAGE}-{self.name}"
@@ -93,7 +84,7 @@ class Cluster:
         for app, names in hosts.items():
             zones = Counter(self._label(name, ZONE) for name in names)
             faults["image pulls"] += app == "large-image" and names != [self.has_image]
-            if app in ("plain", "zones", "behind-service"):
+            if app in ("plain", "zones"):
                 faults["zone skew"] += max(zones.values()) - (min(zones.values()) if len(zones) == 3 else 0)
             if app in ("plain", "hosts", "apart"):
                 faults["default host skew" if app == "plain" else "host skew"] += max(Counter(names).values())

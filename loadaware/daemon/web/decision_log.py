@@ -8,7 +8,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from loadaware.base.arrays import FloatArray
-from loadaware.core.cluster.load import LATEST, RESOURCES
+from loadaware.core.cluster.load import LATEST
 from loadaware.core.cluster.records import Pod
 from loadaware.core.cluster.state import Cluster
 from loadaware.core.cluster.view import Nodes
@@ -18,6 +18,7 @@ from loadaware.core.scoring.placer import Decision
 from loadaware.core.scoring.preferences import POINTS_PER_SCORE
 from loadaware.core.scoring.profile import Verdict
 from loadaware.daemon.web.decision_records import Because, Candidate, DecisionRecord, PassedOver, reason_for
+from watcher.snapshot import CPU, MEMORY
 
 _BECAUSE: Final[dict[Stage, Because]] = {Stage.KNOWN: "unknown", Stage.SAFE: "risk", Stage.STAYING: "leaving"}
 
@@ -54,18 +55,22 @@ class DecisionLog:
         entry = self.note_attempt(decision.pod, decision.profile.name, shadow, decision.nodes, decision.verdict)
         choice, total, best = decision.choice, decision.scores.total, decision.choice.best
         entry.scored, entry.handed_over = len(total), decision.handed_over or None
-        entry.pick, entry.overruled_by_load = self._candidate(decision, decision.row), decision.overruled
+        position = decision.scored.nonzero()[0]
+        entry.pick, entry.overruled_by_load = self._candidate(decision, position.item(best), best), decision.overruled
         if entry.scored > 1:
             others = total.copy()
             others[best] = -math.inf
             second = int(others.argmax())
-            entry.runner_up = rival = self._candidate(decision, decision.nodes.rows.item(second))
+            entry.runner_up = rival = self._candidate(decision, position.item(second), second)
             if total.item(second) > total.item(best):
                 because = _BECAUSE.get(choice.lost_at(second), "preferences")
                 preferences = tuple(choice.preferences.favouring(best, second))
                 entry.passed_over = PassedOver(rival.name, rival.score, because, preferences)
         if decision.overruled and not (entry.runner_up and entry.runner_up.name == decision.overruled.node):
-            entry.favoured = self._candidate(decision, self._cluster.rows.index[decision.overruled.node])
+            at = int((decision.offered.rows == self._cluster.rows.index[decision.overruled.node]).argmax())
+            entry.favoured = self._candidate(
+                decision, at, int(position.searchsorted(at)) if decision.scored[at] else None
+            )
 
     def note_outcome(self, pod: Pod, _picked: str) -> None:
         entry = self.entries.get(pod.key)
@@ -83,13 +88,13 @@ class DecisionLog:
         record.reason = reason_for(record)
         return record
 
-    def _candidate(self, decision: Decision, row: int) -> Candidate:
+    def _candidate(self, decision: Decision, offered_at: int, scored_at: int | None) -> Candidate:
         """Reads single cells: this runs for every pod, and each method of `Nodes` would cost more than all of it."""
-        cluster, scores = self._cluster, decision.scores
-        offered_at = int((decision.offered.rows == row).argmax())
-        scored_at = int(np.count_nonzero(decision.scored[:offered_at])) if decision.scored.item(offered_at) else None
-        age = decision.nodes.now - min(cluster.load.signals[name].sampled_at.values.item(row) for name in RESOURCES)
-        cpu, memory = (self._utilization(resource, row) for resource in RESOURCES)
+        cluster, scores, row = self._cluster, decision.scores, decision.offered.rows.item(offered_at)
+        signals = cluster.load.signals
+        age = decision.nodes.now - min(
+            signals[CPU].sampled_at.values.item(row), signals[MEMORY].sampled_at.values.item(row)
+        )
         return Candidate(
             name=cluster.rows.names[row],
             score=_score(scores.total, scored_at),
@@ -98,8 +103,8 @@ class DecisionLog:
             plugins={name: _score(values, scored_at) for name, values in scores.by_plugin.items()},
             state="fresh" if abs(age) <= cluster.load.stale_after else "unknown" if math.isinf(age) else "stale",
             sample_age=_finite(age, 1),
-            cpu=cpu,
-            mem=memory,
+            cpu=self._utilization(CPU, row),
+            mem=self._utilization(MEMORY, row),
             held_cpu_cores=round(cluster.holds.total.values.item(row, 0, 0) / 1000, 4) + 0.0,
             held_memory_bytes=round(cluster.holds.total.values.item(row, 1, 0)),
             replicas=cluster.siblings_on(decision.pod, row),
@@ -108,8 +113,8 @@ class DecisionLog:
     def _utilization(self, resource: str, row: int) -> float | None:
         cluster = self._cluster
         of_capacity = cluster.load.signals[resource].mean[LATEST].values.item(row)
-        capacity, allocatable = (table[resource].values.item(row) for table in (cluster.capacity, cluster.allocatable))
-        return _finite(of_capacity * capacity / (allocatable or math.nan), 4)
+        in_use = of_capacity * cluster.capacity[resource].values.item(row)
+        return _finite(in_use / (cluster.allocatable[resource].values.item(row) or math.nan), 4)
 
 
 def _score(scores: FloatArray, index: int | None) -> float:

@@ -7,9 +7,8 @@ from loadaware.core.scoring.handover import handover
 from loadaware.sim.objects import as_node
 from tests.support import objects
 from tests.support.objects import pod
-from tests.support.preferences import PREFERRED, near, preferring, spread_over
+from tests.support.preferences import PREFERRED, near, preferring, service, spread_over
 from tests.support.simulation import bare_cluster, daemon_on, until
-from tests.support.twins import service
 from tests.support.world import World, as_pod, only
 
 LOADS = {"cool": (0.1, 0.2), "warm": (0.5, 0.2), "risky": (0.785, 0.2), "hot": (0.9, 0.2)}
@@ -155,9 +154,7 @@ async def test_over_http_one_node_or_several_and_another_after_a_failure():
 def test_only_pods_that_share_a_service_and_have_no_spreading_controller_are_the_schedulers():
     world, web = cluster(), {"labels": {"app": "web"}}
     services = world.placer.feasibility.related.services
-    manifest = service("web")
-    manifest["metadata"]["namespace"] = "default"
-    services.set(msgspec.convert(manifest, services.kind))
+    services.set(msgspec.convert(service("web"), services.kind))
 
     assert answer(world, pod("first", **web)) == ["cool"]
     assert answer(world, pod("second", **web)) == SAFE
