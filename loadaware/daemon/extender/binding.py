@@ -96,8 +96,10 @@ class Binder(Job):
             async with asyncio.timeout(LONGEST_PERMIT + 2):
                 for plugin in profile.at["permit"]:
                     await _call(profile, plugin, "permit", pod, node)
-        except TimeoutError:
-            raise Refuse(f"the pod got no permit in {LONGEST_PERMIT}s") from None
+        except (Refuse, TimeoutError) as error:
+            # A gang that is not complete is no fault of the node.
+            self._placer.failed_before.forget(pod)
+            raise Refuse(str(error) or f"the pod got no permit in {LONGEST_PERMIT}s") from None
         for plugin in profile.at["preBind"]:
             await _call(profile, plugin, "preBind", pod, node)
         if not await self._bound_by_plugin(profile, pod, node):
