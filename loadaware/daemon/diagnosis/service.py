@@ -19,7 +19,7 @@ from loadaware.core.scoring.placer import Placer
 from loadaware.daemon.diagnosis.access import check_rbac, needs, serves_extender
 from loadaware.daemon.diagnosis.chart import check_replicas
 from loadaware.daemon.diagnosis.plugins import plugin_findings
-from loadaware.daemon.diagnosis.scheduler import UnaskedPods, never_called
+from loadaware.daemon.diagnosis.scheduler import check_silence
 from loadaware.daemon.extender.service import Extender
 from loadaware.daemon.job import Job
 from loadaware.daemon.live_config import LiveConfig
@@ -30,7 +30,6 @@ _SHORTEST_ROUND: Final = 1.0
 _LEAST_PATIENCE: Final = 5.0
 # While it passes. A failing check is made again in every round.
 _RBAC_SECONDS: Final = 600.0
-_PODS_PER_SLICE: Final = 1000
 
 
 class Findings(msgspec.Struct):
@@ -79,29 +78,26 @@ class Diagnosis(Job):
         elif not self._leadership.holds_lease:
             yield Finding("scheduler", True, "this replica is a follower, and the scheduler calls the leader")
         elif not self._extender.last_called_at and not self._scheduler:
-            yield never_called()
+            fix = "Steer a namespace, or give a scheduler what `loadaware scheduler-config` prints. Then create a pod."
+            yield Finding("scheduler", True, "no scheduler has called yet", fix)
 
     async def run(self) -> None:
         while True:
             await self._check_rbac()
             await asyncio.sleep(max(self._live.settings.poll_interval, _SHORTEST_ROUND))
-            await self.check_scheduler()
+            await self._check_scheduler()
 
-    async def check_scheduler(self) -> None:
+    async def _check_scheduler(self) -> None:
         now = self._cluster.clock()
         if not self._leadership.holds_lease:
             self._leading_since = now
         since = max(self._extender.last_called_at, self._leading_since)
         patience = max(2 * self._live.settings.poll_interval, _LEAST_PATIENCE)
-        unasked = UnaskedPods(self._placer, since, now, patience)
-        if self._serves_extender and now - since > patience:
-            pods = list(self._cluster.pods.values())
-            async for start in paced(range(0, len(pods), _PODS_PER_SLICE)):
-                for pod in pods[start : start + _PODS_PER_SLICE]:
-                    # Beside a second scheduler, a profile for any name does not make every scheduler ours.
-                    if not self._live.settings.second_scheduler.lease_name or self._steering.is_ours(pod):
-                        unasked.add(pod)
-        self._scheduler = list(unasked.findings())
+        pods = list(self._cluster.pods.values()) if self._serves_extender and now - since > patience else []
+        if self._live.settings.second_scheduler.lease_name:
+            # Beside a second scheduler, a profile for any name does not make every scheduler ours.
+            pods = [pod async for pod in paced(pods) if self._steering.is_ours(pod)]
+        self._scheduler = [finding async for finding in check_silence(pods, self._placer, since, patience)]
 
     async def _check_rbac(self) -> None:
         config, now = self._live.config, self._cluster.clock()

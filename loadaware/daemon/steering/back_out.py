@@ -13,15 +13,17 @@ from loadaware.base.kube.decoding import decode
 from loadaware.base.kube.errors import KubeError
 from loadaware.base.kube.paging import list_objects
 from loadaware.core.cluster import wire
+from loadaware.core.cluster.records import Owner
 from loadaware.daemon.steering.registration import REGISTRATIONS, Registration
 from loadaware.daemon.steering.rules import STEER_LABEL
+from loadaware.daemon.steering.second_scheduler import Lease
 
 # The controllers that are known to make a deleted pod again, and their collections.
 _REPLACE_PODS: Final = {
-    ("apps/v1", "ReplicaSet"): "/apis/apps/v1/namespaces/{}/replicasets",
-    ("apps/v1", "StatefulSet"): "/apis/apps/v1/namespaces/{}/statefulsets",
-    ("batch/v1", "Job"): "/apis/batch/v1/namespaces/{}/jobs",
-    ("v1", "ReplicationController"): "/api/v1/namespaces/{}/replicationcontrollers",
+    "ReplicaSet": "/apis/apps/v1/namespaces/{}/replicasets",
+    "StatefulSet": "/apis/apps/v1/namespaces/{}/statefulsets",
+    "Job": "/apis/batch/v1/namespaces/{}/jobs",
+    "ReplicationController": "/api/v1/namespaces/{}/replicationcontrollers",
 }
 # The Job controller counts a deleted pod against `backoffLimit` only if the pod has this finalizer.
 _JOB_FINALIZER: Final = "batch.kubernetes.io/job-tracking"
@@ -40,58 +42,26 @@ class WaitingPod(msgspec.Struct):
     reason: str
 
 
-class _Owner(msgspec.Struct, rename="camel", frozen=True):
-    api_version: str = ""
-    kind: str = ""
-    name: str = ""
-    uid: str = ""
-    controller: bool = False
-
-
-class _Metadata(wire.Wire):
-    name: str = ""
-    namespace: str = ""
-    uid: str = ""
-    resource_version: str = ""
-    deletion_timestamp: str | None = None
+class _Metadata(wire.Metadata):
     finalizers: tuple[str, ...] = ()
-    owner_references: tuple[_Owner, ...] = ()
-
-
-class _PodSpec(msgspec.Struct, rename="camel", frozen=True):
-    node_name: str = ""
-    scheduler_name: str = ""
 
 
 class _Pod(wire.Wire):
     metadata: _Metadata
-    spec: _PodSpec
+    spec: wire.PodSpec
 
     @property
-    def owner(self) -> _Owner | None:
-        return next((owner for owner in self.metadata.owner_references if owner.controller), None)
-
-
-class _Template(msgspec.Struct, frozen=True):
-    spec: _PodSpec = _PodSpec()
+    def owner(self) -> Owner | None:
+        controllers = (owner for owner in self.metadata.owner_references or () if owner.controller)
+        return next((Owner(owner.kind, owner.name, owner.uid) for owner in controllers), None)
 
 
 class _ControllerSpec(wire.Wire):
-    template: _Template = _Template()
+    template: wire.PodObject = msgspec.field(default_factory=wire.PodObject)
 
 
 class _Controller(wire.Object):
     spec: _ControllerSpec = msgspec.field(default_factory=_ControllerSpec)
-
-
-class _Term(wire.Wire):
-    holder_identity: str = ""
-    lease_duration_seconds: int = 0
-    renew_time: datetime | None = None
-
-
-class _Lease(wire.Wire):
-    spec: _Term
 
 
 async def back_out(
@@ -99,7 +69,7 @@ async def back_out(
 ) -> AsyncIterator[WaitingPod]:
     """Raises KubeError if the pods cannot be listed. One that fails after that does not stop the others."""
     collection = f"/api/v1/namespaces/{namespace}/pods" if namespace else "/api/v1/pods"
-    by_owner = defaultdict[tuple[str, _Owner | None], list[_Pod]](list)
+    by_owner = defaultdict[tuple[str, Owner | None], list[_Pod]](list)
     for name in dict.fromkeys(schedulers):
         waiting = {"fieldSelector": f"spec.schedulerName={name},spec.nodeName=,status.phase=Pending"}
         async for pod in list_objects(kube, collection, _Pod, waiting):
@@ -121,10 +91,10 @@ async def back_out(
                 yield outcome
 
 
-async def _why_not_replaced(kube: KubeApi, namespace: str, owner: _Owner | None, schedulers: Sequence[str]) -> str:
+async def _why_not_replaced(kube: KubeApi, namespace: str, owner: Owner | None, schedulers: Sequence[str]) -> str:
     if owner is None:
         return "it has no controller: create it again without schedulerName"
-    if (collection := _REPLACE_PODS.get((owner.api_version, owner.kind))) is None:
+    if (collection := _REPLACE_PODS.get(owner.kind)) is None:
         return f"a {owner.kind} may not make it again: delete it yourself if yours does"
     try:
         reply = await kube.request("GET", f"{collection.format(namespace)}/{quote(owner.name, safe='')}")
@@ -134,7 +104,7 @@ async def _why_not_replaced(kube: KubeApi, namespace: str, owner: _Owner | None,
         reply = b"{}"
     controller = decode(reply, _Controller)
     if controller.metadata.uid != owner.uid or controller.metadata.deletion_timestamp:
-        return "its controller is gone"
+        return f"its controller is gone, or is not Kubernetes' own {owner.kind}"
     if controller.spec.template.spec.scheduler_name in schedulers:
         return "its replacement would wait too: take schedulerName out of the workload's template"
     return ""
@@ -160,10 +130,11 @@ async def _is_still_steered(kube: KubeApi, namespace: str) -> bool:
 async def _has_lapsed(kube: KubeApi, lease_path: str) -> bool:
     """The webhook stops steering half a term after the last renewal. The API server's clock judges, not ours."""
     reply, now = await kube.get_dated(lease_path, timeout=30, max_bytes=2**20)
-    term = decode(reply, _Lease).spec
+    term = decode(reply, Lease).spec
     if not (term.holder_identity and term.renew_time):
         return True
-    return now is not None and now - term.renew_time.timestamp() > term.lease_duration_seconds / 2
+    renewed = datetime.fromisoformat(term.renew_time).timestamp()
+    return now is not None and now - renewed > term.lease_duration_seconds / 2
 
 
 async def _delete_while_unbound(kube: KubeApi, listed: _Pod, *, dry_run: bool) -> WaitingPod | None:

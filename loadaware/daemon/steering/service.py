@@ -31,7 +31,6 @@ from loadaware.plugins.policies.coscheduling_groups import LABELS as POD_GROUP_L
 # The control plane is upgraded under us, and nothing announces it.
 _VERSION_SECONDS: Final = 10.0
 _LIST_SECONDS: Final = 5.0
-_PODS_PER_SLICE: Final = 1000
 
 
 class Steering(Job):
@@ -118,16 +117,14 @@ class Steering(Job):
     async def _newest_pods(self) -> tuple[dict[str, Pod], set[str]]:
         """By namespace, the newest pod that tells how its pods fare. Also the namespaces that have a pod of ours."""
         newest, with_steered_pods = dict[str, Pod](), set[str]()
-        pods = list(self._placer.cluster.pods.values())
-        async for start in paced(range(0, len(pods), _PODS_PER_SLICE)):
-            for pod in pods[start : start + _PODS_PER_SLICE]:
-                if self.is_ours(pod):
-                    with_steered_pods.add(pod.namespace)
-                # One that was left for no reason is older than the label, and tells nothing.
-                elif is_exempt(pod) or not self._why_left(pod):
-                    continue
-                if pod.created_at >= newest.get(pod.namespace, pod).created_at:
-                    newest[pod.namespace] = pod
+        async for pod in paced(list(self._placer.cluster.pods.values())):
+            if self.is_ours(pod):
+                with_steered_pods.add(pod.namespace)
+            # One that was left for no reason is older than the label, and tells nothing.
+            elif is_exempt(pod) or not self._why_left(pod):
+                continue
+            if pod.created_at >= newest.get(pod.namespace, pod).created_at:
+                newest[pod.namespace] = pod
         return newest, with_steered_pods
 
     def _covers(self, namespace: str, labels: Mapping[str, str]) -> bool:

@@ -1,10 +1,12 @@
+import asyncio
+
 import pytest
 
 from loadaware.config.loader import config_from
 from loadaware.config.placer import build_placer
 from loadaware.daemon.diagnosis.access import needs
 from loadaware.daemon.diagnosis.chart import check_replicas
-from loadaware.daemon.diagnosis.scheduler import UnaskedPods
+from loadaware.daemon.diagnosis.scheduler import check_silence
 from tests.support import objects
 from tests.support.world import START, World, as_pod, only
 
@@ -23,10 +25,11 @@ def pod(name, *, age=100, scheduled=None, refused=False, **fields):
 
 def faults(pods, config=OURS):
     """After a minute without a call."""
-    unasked = UnaskedPods(World(config).placer, START - 60, START, patience=30)
-    for each in pods:
-        unasked.add(each)
-    return list(unasked.findings())
+
+    async def collect():
+        return [finding async for finding in check_silence(pods, World(config).placer, START - 60, patience=30)]
+
+    return asyncio.run(collect())
 
 
 def test_pods_that_wait_for_a_scheduler_that_we_serve_are_a_fault():
