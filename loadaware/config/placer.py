@@ -37,14 +37,17 @@ def _minor(version: str | None) -> tuple[int, int] | None:
     return int(major), int(minor)
 
 
-def allow_for_other_pods(placer: Placer) -> ExpectedDaemonSets:
+def allow_for_other_pods(placer: Placer, *, yields: bool = True) -> ExpectedDaemonSets:
     """For a live cluster, where the default scheduler places pods too. Call the result's `begin` once it is listed."""
     cluster, topology = placer.cluster, placer.feasibility.topology
     daemon_sets = ExpectedDaemonSets(cluster, topology)
-    yielding = Yield(placer.context, topology, daemon_sets)
     cluster.observers.append(daemon_sets)
-    cluster.on_node += [daemon_sets.note_node, yielding.note_node]
-    cluster.on_unbound += [daemon_sets.note_unbound, yielding.note_unbound]
-    placer.add_filter(yielding)
-    placer.on_refusal.append(yielding.note_refusal)
+    cluster.on_node.append(daemon_sets.note_node)
+    cluster.on_unbound.append(daemon_sets.note_unbound)
+    if yields:
+        yielding = Yield(placer.context, topology, daemon_sets)
+        cluster.on_node.append(yielding.note_node)
+        cluster.on_unbound.append(yielding.note_unbound)
+        placer.add_filter(yielding)
+        placer.on_refusal.append(yielding.note_refusal)
     return daemon_sets

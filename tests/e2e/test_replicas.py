@@ -5,6 +5,7 @@ import pytest
 from tests.support.chart import render
 from tests.support.daemon import LEASE_SECONDS
 from tests.support.objects import node, pod
+from tests.support.policies import priority_class
 from tests.support.two_schedulers import Race, Replicas
 from tests.support.waiting import wait_for
 
@@ -128,9 +129,7 @@ def test_the_healthy_pair_takes_over_from_a_scheduler_whose_daemon_hangs(
     healthy.assert_never_refused()
 
 
-def test_two_schedulers_share_just_enough_room_and_a_pod_that_finds_none_is_named(
-    control_plane, controller_manager, exporter, start_daemon
-):
+def test_two_schedulers_share_just_enough_room(control_plane, controller_manager, exporter, start_daemon):
     race = Race(control_plane, exporter, start_daemon)
     overbooked, _ = race.run()
     assert overbooked == 0
@@ -144,3 +143,20 @@ def test_two_schedulers_share_just_enough_room_and_a_pod_that_finds_none_is_name
     wait_for(lambda: "no room for default/late on n0: OutOfcpu" in race.daemon.log())
     assert race.daemon.metric("loadaware_overbooked_pods_total") == 1
     assert race.daemon.metric("loadaware_overbooked_pods_total", steered="true") == 1
+
+    # All nodes but one are full. The default scheduler's pod would fit there, for all that we can tell by requests.
+    victims = [pod(f"victim-{n}", cpu="2", node=f"n{n}", terminationGracePeriodSeconds=0) for n in range(1, 20)]
+    nobody = {"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {"no": "pod"}}}
+    affinity = {"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [nobody]}}
+    control_plane.create_all([*victims, priority_class("high", 100), pod("theirs", cpu="2", affinity=affinity)])
+    wait_for(lambda: race.daemon.metric("loadaware_pods") == 20)
+    control_plane.patch("Node", "n0", {"metadata": {"labels": {"just": "changed"}}})
+    urgent = {"cpu": "2", "scheduler": "loadaware", "priorityClassName": "high"}
+    control_plane.create(pod("yields", **urgent))
+    wait_for(lambda: race.daemon.metric("loadaware_preemption_reviews_total", outcome="vetoed"))
+    control_plane.delete("Pod", "theirs")
+    assert control_plane.wait_until_bound(20)["yields"] == "n0"
+
+    control_plane.create(pod("preempts", **urgent))
+    wait_for(lambda: "preempts" in control_plane.placements())
+    assert sorted(control_plane.placements().values()) == sorted(f"n{n}" for n in range(20))

@@ -243,6 +243,6 @@ def compare(control_plane, seed):
         for name, fits in ours.items()
         for fit in fits
         if (differing := theirs[name] ^ set(fit.nodes.subset(fit.feasible).names()))
-        or set(fit.unjudged) - {NEGATIVE_NAMESPACES}
+        or set(fit.unchecked) - {NEGATIVE_NAMESPACES}
     }
     return differences, [fits[0] for fits in ours.values()]

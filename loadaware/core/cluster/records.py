@@ -100,7 +100,7 @@ class Pod(msgspec.Struct, frozen=True, gc=False, kw_only=True):
     # How many seconds its probes give it to start.
     probe_allowance: int = 0
     # Why this record holds only part of the pod. Such a pod counts on its node, but is neither placed nor moved by us.
-    unjudged: str = ""
+    incomplete: str = ""
 
     def __post_init__(self) -> None:
         if not self.history_key:
@@ -201,7 +201,7 @@ def pod_record(raw: wire.PodObject) -> Pod:
         created_at=created_at,
         scheduled_at=scheduled_at,
         started_at=(_start(status) or scheduled_at or created_at) if status.phase == "Running" else 0.0,
-        unjudged=excess or demand.excess,
+        incomplete=excess or demand.excess,
     )
 
 

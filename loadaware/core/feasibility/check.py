@@ -31,7 +31,7 @@ class Feasibility:
 
     async def prepare(self, pod: Pod) -> None:
         """Begin the watches that a check of this pod needs, and give them a moment to list."""
-        if self.check(pod, Nodes(self._cluster, np.empty(0, np.intp), 0.0)).unjudged:
+        if self.check(pod, Nodes(self._cluster, np.empty(0, np.intp), 0.0)).unchecked:
             await self.related.until_listed(_LISTING_SECONDS)
 
     def check(self, pod: Pod, nodes: Nodes, *, skew: bool = True) -> Fit:
@@ -39,8 +39,8 @@ class Feasibility:
         constraints, topology, pod_rules = pod.constraints, self.topology, self.pod_rules
         fit = Fit(nodes, np.ones(len(nodes), bool))
         fit.reject("the node is unknown", nodes.rows == BLANK_ROW)
-        if pod.unjudged:
-            fit.cannot_judge(f"the pod's constraints ({pod.unjudged})")
+        if pod.incomplete:
+            fit.cannot_check(f"the pod's constraints ({pod.incomplete})")
         fit.reject_rows("the node is cordoned", node_rules.cordoned(topology, constraints))
         fit.reject_rows("the node is not ready, or has a taint", node_rules.tainted(topology, constraints))
         fit.reject_rows("the pod's selector or node affinity is not met", ~node_rules.selected(topology, constraints))
@@ -52,9 +52,9 @@ class Feasibility:
         pod_rules.check_anti_affinity(pod, fit)
         pod_rules.check_others_anti_affinity(pod, fit)
         if constraints.resource_claims:
-            fit.cannot_judge("resource claims")
+            fit.cannot_check("resource claims")
         if pod.scheduling_group:
-            fit.cannot_judge(f"the rest of its scheduling group {pod.scheduling_group}")
+            fit.cannot_check(f"the rest of its scheduling group {pod.scheduling_group}")
         return fit
 
 

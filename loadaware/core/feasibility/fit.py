@@ -17,7 +17,7 @@ class Fit:
     # By reason. Each node that is not feasible is under one: the first that applies.
     rejected: dict[str, BoolArray] = field(default_factory=dict)
     # Constraints that were left out, so that the scheduler may find fewer nodes feasible.
-    unjudged: list[str] = field(default_factory=list)
+    unchecked: list[str] = field(default_factory=list)
 
     def reject(self, reason: str, mask: BoolArray | bool = True) -> None:
         newly = self.feasible & mask
@@ -28,6 +28,6 @@ class Fit:
     def reject_rows(self, reason: str, by_row: BoolArray) -> None:
         self.reject(reason, by_row.take(self.nodes.rows))
 
-    def cannot_judge(self, constraint: str) -> None:
-        if constraint not in self.unjudged:
-            self.unjudged.append(constraint)
+    def cannot_check(self, constraint: str) -> None:
+        if constraint not in self.unchecked:
+            self.unchecked.append(constraint)

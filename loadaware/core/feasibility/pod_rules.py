@@ -113,13 +113,13 @@ class PodRules:
         rows_by_key: dict[str, list[int]] = {}
         own, foreign = self._index.anti_affinity.groups(pod.namespace), self._index.foreign_anti_affinity.buckets
         if len(own) > _MOST_OWN_TERMS:
-            fit.cannot_judge(f"more than {_MOST_OWN_TERMS} anti-affinity terms in the namespace")
+            fit.cannot_check(f"more than {_MOST_OWN_TERMS} anti-affinity terms in the namespace")
         # Naming what is left out here would let one tenant stop the eviction of every other's pods.
         by_home = [(str(home), islice(groups.values(), _MOST_FOREIGN_TERMS)) for home, groups in foreign.items()]
         for home, groups in (*by_home, (pod.namespace, islice(own, _MOST_OWN_TERMS))):
             for group in groups:
                 if (matched := self.matches(group.trait, home, pod)) is None:
-                    fit.cannot_judge(_NAMESPACES)
+                    fit.cannot_check(_NAMESPACES)
                 elif matched:
                     rows_by_key.setdefault(group.trait.topology_key, []).extend(group.rows)
         for key in self._topology.labels_in_use(rows_by_key)[:_MOST_TOPOLOGY_KEYS]:
@@ -145,9 +145,9 @@ class PodRules:
         as_written, as_scheduled = self.rows_matching(pod, terms), list(map(_as_scheduled, terms))
         rows = as_written if as_scheduled == terms else self.rows_matching(pod, as_scheduled)
         if as_written is None or rows is None:
-            fit.cannot_judge(_NAMESPACES)
+            fit.cannot_check(_NAMESPACES)
         elif len(rows) != len(as_written):
-            fit.cannot_judge(NEGATIVE_NAMESPACES)
+            fit.cannot_check(NEGATIVE_NAMESPACES)
         return rows
 
     def rows_matching(self, pod: Pod, terms: Sequence[wire.PodTerm]) -> IntArray | None:

@@ -35,13 +35,13 @@ class VolumeRules:
     def check(self, pod: Pod, fit: Fit) -> None:
         related = self._related
         if pod.constraints.inline_disks:
-            fit.cannot_judge(_IN_TREE)
+            fit.cannot_check(_IN_TREE)
         if not pod.claims:
             return
         # All three are asked, so that their watches begin together.
         claims, volumes, limits = (mirror.usable() for mirror in (related.claims, related.volumes, related.csi_nodes))
         if not (claims and volumes):
-            fit.cannot_judge("volumes (claims and volumes are not listed)")
+            fit.cannot_check("volumes (claims and volumes are not listed)")
             return
         for name in pod.claims:
             self._check_claim(name, fit)
@@ -49,7 +49,7 @@ class VolumeRules:
             if limits:
                 self._check_attach_limits(attached, fit)
             else:
-                fit.cannot_judge("attach limits (CSINodes are not listed)")
+                fit.cannot_check("attach limits (CSINodes are not listed)")
 
     def _check_claim(self, name: str, fit: Fit) -> None:
         claim, volume = self._related.claims.items.get(name), self._volume(name)
@@ -60,10 +60,10 @@ class VolumeRules:
             in_use = any(cluster.rows.names[row] in cluster.nodes for row in cluster.index.claim_users.get(name, ()))
             fit.reject("another pod uses a ReadWriteOncePod claim", in_use)
         if volume is None:
-            fit.cannot_judge("volume claims that are missing or not bound")
+            fit.cannot_check("volume claims that are missing or not bound")
             return
         if volume.spec.in_tree:
-            fit.cannot_judge(_IN_TREE)
+            fit.cannot_check(_IN_TREE)
         required = volume.spec.node_affinity.required if volume.spec.node_affinity else None
         fit.reject_rows("a volume's node affinity is not met", ~node_rules.matching(self._topology, required))
         for label, value in (volume.metadata.labels or {}).items():

@@ -58,7 +58,7 @@ class Audit:
             self.outcomes["skipped"] += 1
         elif not node.fresh().all():
             self.outcomes["noMetrics"] += 1
-        elif profile is None or (pick := placer.pick(pod, profile)).fit.unjudged:
+        elif profile is None or (pick := placer.pick(pod, profile)).fit.unchecked:
             self.outcomes["unjudged"] += 1
         else:
             nodes = pick.fit.nodes

@@ -3,7 +3,6 @@
 from typing import Final
 
 from loadaware.base.settings import Settings
-from loadaware.core.feasibility.check import BIND_MARKER as BIND_MARKER
 from loadaware.core.scoring.plugin import Plugin
 
 # Seconds that a pod may wait for its permits, as in kube-scheduler.

@@ -33,14 +33,14 @@ def kept_bytes(work):
 def test_a_pod_is_judged_up_to_each_limit_and_past_it_still_counts_on_its_node(make):
     world, most = World(), extremes.POD_SIZES[make][0]
     world.add_node("n")
-    assert as_pod(make(most, "within")).unjudged == ""
+    assert as_pod(make(most, "within")).incomplete == ""
     manifest = make(most + most // 16 + 2, "past")
     manifest["spec"]["nodeName"] = "n"
     world.cluster.set_pod(pod := as_pod(manifest))
-    assert "and the limit is" in pod.unjudged
+    assert "and the limit is" in pod.incomplete
     assert len(msgspec.json.encode(pod)) < 5000
     assert Nodes.all(world.cluster).pod_count().tolist() == [1]
-    assert pod.unjudged in world.placer.feasibility.check(pod, Nodes.all(world.cluster)).unjudged[0]
+    assert pod.incomplete in world.placer.feasibility.check(pod, Nodes.all(world.cluster)).unchecked[0]
 
 
 def test_a_pod_with_too_many_resource_names_keeps_its_real_requests():
@@ -56,7 +56,7 @@ def test_vast_quantities_are_clamped_and_leave_the_sums_exact(vast):
     world.add_pod("small", cpu="101m", memory="1001", node="n")
     pod = world.add_pod("vast", cpu=vast, memory=vast, node="n")
     nodes = Nodes.all(world.cluster)
-    assert (pod.unjudged, pod.demand.requests["memory"], *nodes.capacity("memory")) == ("", 2**63, 2**63)
+    assert (pod.incomplete, pod.demand.requests["memory"], *nodes.capacity("memory")) == ("", 2**63, 2**63)
     assert nodes.requested("cpu")[0] >= 2**63
     world.cluster.delete_pod(pod.uid)
     assert (*nodes.requested("cpu"), *nodes.requested("memory"), *nodes.limits("cpu")) == (101, 1001, 101)
@@ -126,7 +126,7 @@ def test_a_check_reads_few_of_another_namespaces_anti_affinity_terms(monkeypatch
         world.cluster.set_pod(as_pod(manifest))
     monkeypatch.setattr(pod_rules, "selects", lambda *arguments: bool(read.append(arguments)))
     fit = world.placer.feasibility.check(as_pod(objects.pod("p")), Nodes.all(world.cluster))
-    assert (len(read), fit.unjudged, fit.feasible.tolist()) == (256, [], [True])
+    assert (len(read), fit.unchecked, fit.feasible.tolist()) == (256, [], [True])
 
 
 @pytest.mark.parametrize("cpu", ["2", "lots"])
@@ -138,7 +138,7 @@ def test_an_unreadable_pod_counts_on_its_node_and_can_be_preempted(cpu):
     manifest = objects.pod("p", cpu, node="n", priorityClassName="c") | {"status": 5}
     PodStore(world.cluster).set_unreadable(wire.Metadata("p", "default", "u"), msgspec.json.encode(manifest))
     victim, preemptor = world.cluster.pods["u"], as_pod(objects.pod("q", priority=20))
-    assert victim.unjudged
+    assert victim.incomplete
     assert Nodes.all(world.cluster).requested("cpu").tolist() == [2000 if cpu == "2" else 0]
     assert [list(plugin.preempt(preemptor, {"n": [victim]}, world.now + age)) for age in (59, 60)] == [["n"], []]
 

@@ -29,7 +29,7 @@ def listed(mirror, *items):
 
 def check(world, **fields):
     fit = world.placer.pick(as_pod(objects.pod("p", **fields)), world.profile).fit
-    return fit.nodes.subset(fit.feasible).names(), fit.unjudged
+    return fit.nodes.subset(fit.feasible).names(), fit.unchecked
 
 
 def away_from(namespaces):
@@ -63,7 +63,7 @@ def test_a_negative_namespace_selector_is_named_only_where_schedulers_disagree(w
 
 
 @pytest.mark.parametrize(
-    ("fields", "volume", "unjudged"),
+    ("fields", "volume", "unchecked"),
     [
         (CLAIM, None, "volume claims that are missing or not bound"),
         ({"volumes": [{"name": "v", "ephemeral": {}}]}, CSI, "volume claims that are missing or not bound"),
@@ -73,7 +73,7 @@ def test_a_negative_namespace_selector_is_named_only_where_schedulers_disagree(w
         ({"resourceClaims": [{"name": "gpu"}]}, None, "resource claims"),
     ],
 )
-def test_what_is_left_out_is_named(world, fields, volume, unjudged):
+def test_what_is_left_out_is_named(world, fields, volume, unchecked):
     listed(world.related.claims, {"metadata": {"namespace": "default", "name": "data"}, "spec": {"volumeName": "pv"}})
     listed(world.related.volumes, *[{"metadata": {"name": "pv"}, "spec": volume}] * bool(volume))
-    assert check(world, **fields) == (["a", "b"], [unjudged])
+    assert check(world, **fields) == (["a", "b"], [unchecked])
