@@ -13,8 +13,9 @@ from loadaware.config.loader import Config
 from loadaware.config.placer import build_placer
 from loadaware.config.profiles import binds
 from loadaware.core.cluster.records import DEFAULT_SCHEDULER
+from loadaware.core.feasibility.check import BIND_MARKER
 from loadaware.core.scoring.profile import Profile
-from loadaware.plugins.policies.extender_binder import BIND_MARKER, LONGEST_PERMIT
+from loadaware.plugins.policies.extender_binder import LONGEST_PERMIT
 
 _RUN_IN_FILTER: Final = ("preFilter", "filter", "preScore", "score", "reserve")
 

@@ -19,7 +19,6 @@ from loadaware.daemon.evicting.service import EvictionService
 from loadaware.daemon.extender.binding import Binder
 from loadaware.daemon.extender.preemption import PreemptionReview
 from loadaware.daemon.extender.service import Extender
-from loadaware.daemon.gang_admission import GangAdmission
 from loadaware.daemon.job import Job
 from loadaware.daemon.learning.service import HistoryService
 from loadaware.daemon.live_config import LiveConfig
@@ -30,6 +29,7 @@ from loadaware.daemon.overbooking import Overbooking
 from loadaware.daemon.plan.service import PlanApi
 from loadaware.daemon.plugin_tasks import PluginTasks
 from loadaware.daemon.steering.certificate import WebhookCertificate
+from loadaware.daemon.steering.gangs import GangAdmission
 from loadaware.daemon.steering.second_scheduler import SecondScheduler
 from loadaware.daemon.steering.service import Steering
 from loadaware.daemon.steering.webhook import Webhook
@@ -98,7 +98,7 @@ class Daemon:
             PluginTasks(live, placer, watches, kube, namespace, waker.wake),
             HistoryService(live, self.history, sync, meter, watcher.provider, registry),
             extender,
-            NewNodes(allow_for_other_pods(placer), sync),
+            NewNodes(allow_for_other_pods(placer, yields=settings.extender.yield_to_default_scheduler), sync),
             Binder(live, placer, sync, kube, registry),
             PreemptionReview(live, placer, registry),
             *([] if settings.observe.enabled else [waker]),

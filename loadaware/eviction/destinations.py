@@ -90,9 +90,9 @@ class Destinations:
             nodes, turned_down = self._with_room(move, profile, nodes)
         with what_if(self._cluster, departures=[Departure(move.pod.uid, Estimate(*move.usage, "eviction"))]):
             pick = placer.pick(successor, profile, nodes)
-        if pick.fit.unjudged:
+        if pick.fit.unchecked:
             # A node that we find might be one that the scheduler refuses.
-            return Blocker("constraint not evaluated", ", ".join(pick.fit.unjudged))
+            return Blocker("constraint not evaluated", ", ".join(pick.fit.unchecked))
         if pick.node is None or (pick.verdict.last_resort and not restart):
             turned_down |= {reason: int(np.count_nonzero(mask)) for reason, mask in pick.fit.rejected.items()}
             turned_down[f"the filters of profile {profile.name} refuse it"] = int(np.count_nonzero(pick.fit.feasible))

@@ -79,8 +79,8 @@ class Protection:
             yield Blocker("protected owner", pod.owner.kind)
         if pod.priority >= self._settings.protected_priority:
             yield Blocker("protected priority", f"{pod.priority} {pod.priority_class}".strip())
-        if pod.unjudged:
-            yield Blocker("constraint not evaluated", pod.unjudged)
+        if pod.incomplete:
+            yield Blocker("constraint not evaluated", pod.incomplete)
         yield from _gangs(pod)
         if pod.phase != "Running":
             yield Blocker("not running")

@@ -127,8 +127,8 @@ class PodStore(Store[wire.PodObject]):
         self._cluster.set_pod(pod := pod_record(item))
         if not (pod.node_name or pod.finished) and item.metadata.resource_version:
             self._waiting[pod.uid] = item.metadata.resource_version
-        if pod.unjudged:
-            self.set_aside[pod.uid] = f"{pod.key}: {pod.unjudged}"
+        if pod.incomplete:
+            self.set_aside[pod.uid] = f"{pod.key}: {pod.incomplete}"
 
     def set_unreadable(self, metadata: wire.Metadata, raw: msgspec.Raw) -> None:
         """A pod that we do not know could be neither preempted nor bound."""
@@ -140,7 +140,7 @@ class PodStore(Store[wire.PodObject]):
             pod = pod_record(wire.PodObject(metadata, spec))
         # Without a time, its PriorityClass would protect it as a pod that has only just been placed, for ever.
         scheduled_at = self._cluster.pods.get(pod.uid, pod).scheduled_at or self._cluster.clock()
-        self._cluster.set_pod(msgspec.structs.replace(pod, scheduled_at=scheduled_at, unjudged="it cannot be read"))
+        self._cluster.set_pod(msgspec.structs.replace(pod, scheduled_at=scheduled_at, incomplete="it cannot be read"))
 
     def delete(self, key: str) -> None:
         self._waiting.pop(key, None)

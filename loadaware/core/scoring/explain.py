@@ -118,7 +118,7 @@ async def explain(placer: Placer, profile: Profile, pod: Pod) -> Explanation:
     explained = [node async for node in paced(map(NodeExplanation, *figures, _by_node(reasons), *weighed))]
     listed = [explained[index] for index in np.lexsort((cpu, *-ranks, ~picked, ~passed)).tolist()]
     overruled = decision.overruled if decision else None
-    return Explanation(profile.name, PodEstimate.of(nodes.incoming), listed, pick.node, pick.fit.unjudged, overruled)
+    return Explanation(profile.name, PodEstimate.of(nodes.incoming), listed, pick.node, pick.fit.unchecked, overruled)
 
 
 def rejections(fit: Fit, verdict: Verdict) -> NDArray[Any]:

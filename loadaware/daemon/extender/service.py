@@ -127,7 +127,7 @@ class Extender(Job):
 
     def _profile(self, pod: Pod) -> Profile | None:
         """None lets the pod pass through. Until nodes and pods are listed, any advice would be a guess."""
-        return self._placer.profile_for(pod) if self._sync.synced and not pod.unjudged else None
+        return self._placer.profile_for(pod) if self._sync.synced and not pod.incomplete else None
 
     def _filter(self, candidates: Candidates, pod: Pod, names: list[str]) -> FilterReply:
         """Answers with our pick alone where it can. The scheduler then binds there without scoring."""

@@ -102,7 +102,7 @@ async def make_plan(
     is_first = nodes.rows == rows.index.get(first or "")
     room = replicas.limit_room(placer.feasibility, pod, nodes, room, np.where(is_first, np.inf, scores), first)
     room = disks.fill(room) if disks else room
-    if unchecked := [*first_fit.unjudged, *replicas.unchecked_together(profile, pod)]:
+    if unchecked := [*first_fit.unchecked, *replicas.unchecked_together(profile, pod)]:
         notes.append(f"fewer may fit, because a plan does not check {', '.join(unchecked)}")
 
     mean_score = share(np.bincount(groups.of_node, scores).astype(float), groups.sums(chosen).astype(float))

@@ -55,7 +55,7 @@ def why_unplaceable(pod: Pod) -> str:
         return f"it asks for the extended resource {extended[0]}"
     if any(toleration.operator in ("Gt", "Lt") for toleration in pod.constraints.tolerations or ()):
         return "it has a Gt or Lt toleration, which needs a feature gate"
-    return pod.unjudged
+    return pod.incomplete
 
 
 class _ServerVersion(wire.Wire):

@@ -26,7 +26,7 @@ from loadaware.base.kube.decoding import decode
 from loadaware.base.serving import listening
 from loadaware.core.cluster import wire
 from loadaware.core.cluster.records import Pod, pod_record
-from loadaware.daemon.gang_admission import MARK_ROUTE, STEER_ROUTE, GangAdmission
+from loadaware.daemon.steering.gangs import MARK_ROUTE, STEER_ROUTE, GangAdmission
 
 # `doctor` creates a Lease with this label, as a dry run. That it comes back as "answered" proves the whole path.
 PROBE_LABEL: Final = "loadaware.io/webhook-probe"

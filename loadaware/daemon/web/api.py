@@ -33,8 +33,8 @@ class _ExplainRequest(msgspec.Struct):
 
 def profile_asked(placer: Placer, name: str | None, pod: Pod) -> Profile:
     """The one that a request names, else that of the pod's scheduler name."""
-    if pod.unjudged:
-        raise web.HTTPUnprocessableEntity(text=f"the pod would be left to kube-scheduler alone: {pod.unjudged}\n")
+    if pod.incomplete:
+        raise web.HTTPUnprocessableEntity(text=f"the pod would be left to kube-scheduler alone: {pod.incomplete}\n")
     profile = placer.profile_named(name) if name else placer.profile_for(pod)
     if profile is None:
         names = ", ".join(known.name for known in placer.profiles.values())
