@@ -8,6 +8,7 @@ import numpy as np
 
 from loadaware.base.changes import until
 from loadaware.base.pacing import paced
+from loadaware.cli.capacity import print_pools
 from loadaware.cli.client import percent, print_table, say, styled
 from loadaware.cli.top import print_nodes
 from loadaware.core.cluster.view import Nodes
@@ -43,14 +44,25 @@ class Story(Job):
         await until(lambda: any(pool.source.status.update_time for pool in pools.current.values()), pools.refreshes)
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._schedule())
-            self._show_scores()
-            example = await self._show_burst()
-            await self._show_hot_nodes()
-            await self._show_plan()
-            self._show_what_next(example)
+            commands = await self._tell()
+            heading("The cluster runs on until Ctrl-C. Try, in another terminal:")
+            for command in commands:
+                say(f"  loadaware {command} --url {self._url}")
+            say("or open ", styled(f"{self._url}/", "bold"))
             while True:
                 await asyncio.sleep(_CHURN_SECONDS)
                 self._cluster.replace_any()
+
+    async def _tell(self) -> list[str]:
+        """Gives the commands that the user might try afterwards."""
+        self._show_scores()
+        example = await self._show_burst()
+        await self._show_hot_nodes()
+        await self._show_plan()
+        if self._daemon.capacity.report.pools:
+            heading("5. An autoscaler counts requests alone. `loadaware demo --capacity enforce` makes it follow load")
+            print_pools(self._daemon.capacity.report.pools)
+        return ["top", f"explain {example}", "evict", "capacity"]
 
     async def _schedule(self) -> None:
         cluster, placer = self._cluster, self._daemon.placer
@@ -81,13 +93,13 @@ class Story(Job):
         return list(map(NodeRow, *node_columns(self._daemon.pools, Nodes.all(self._daemon.cluster))))
 
     def _show_scores(self) -> None:
-        _heading("1. Scores come from what nodes use (CPU, MEM), not from what their pods request (REQ)")
+        heading("1. Scores come from what nodes use (CPU, MEM), not from what their pods request (REQ)")
         print_nodes(self._nodes(), _ROWS)
 
     async def _show_burst(self) -> str:
         cluster = self._cluster
         count = min(len(cluster.names) * 3 // 2, _LARGEST_BURST)
-        _heading(f"2. A burst of {count} pods. Each is held on its node until the metrics show it, so none is piled on")
+        heading(f"2. A burst of {count} pods. Each is held on its node until the metrics show it, so none is piled on")
         pods = [cluster.create(BURST) for _ in range(count)]
         await cluster.pending.join()
         placed = Counter(cluster.names[pod.node] for pod in pods if pod.node is not None)
@@ -103,7 +115,7 @@ class Story(Job):
 
     async def _show_hot_nodes(self) -> None:
         pools, minutes = self._daemon.pools, self._daemon.live.settings.evict_after / 60
-        _heading(f"3. A node that stays above its threshold for {minutes:g} minutes is flagged in the NodeScore")
+        heading(f"3. A node that stays above its threshold for {minutes:g} minutes is flagged in the NodeScore")
         await until(
             lambda: any(pool.source.status.node_need_evict.cpu for pool in pools.current.values()), pools.refreshes
         )
@@ -115,7 +127,7 @@ class Story(Job):
         eviction = self._daemon.eviction
         if self._daemon.live.settings.eviction.mode == "off":
             return
-        _heading(f"4. The eviction plan ({eviction.report.mode}): just enough pods to cool it, each with a place to go")
+        heading(f"4. The eviction plan ({eviction.report.mode}): just enough pods to cool it, each with a place to go")
         await until(lambda: eviction.report.nodes, eviction.reports)
         plans = eviction.report.nodes[:_ROWS]
         rows = [
@@ -128,13 +140,7 @@ class Story(Job):
             print_table(("NODE", "EVICT", ">CPU", "TO", ">NODE AFTER"), rows)
         say(styled(f"{plans[0].name}: {plans[0].summary}", "dim"))
 
-    def _show_what_next(self, pod: str) -> None:
-        _heading("The cluster runs on until Ctrl-C. Try, in another terminal:")
-        for command in ("top", f"explain {pod}", "evict"):
-            say(f"  loadaware {command} --url {self._url}")
-        say("or open ", styled(f"{self._url}/", "bold"))
 
-
-def _heading(text: str) -> None:
+def heading(text: str) -> None:
     say()
     say(styled(text, "bold"))

@@ -30,7 +30,15 @@ def test_the_demo_tells_its_story_serves_every_route_and_connects_to_nothing(tmp
         assert len(nodes) == 20 and all(node["state"] == "fresh" for node in nodes.values())
         assert [name for name, node in nodes.items() if node["needEvict"]] == ["node-07"]
         assert max(node["cpu"] + node["cpuHeld"] for node in nodes.values() if node["cpuHeld"] > 0.01) < 0.8
-        for path in ("/", "/metrics", "/healthz", "/watcher", "/watcher/health", "/api/v1/evictions"):
+        for path in (
+            "/",
+            "/metrics",
+            "/healthz",
+            "/watcher",
+            "/watcher/health",
+            "/api/v1/evictions",
+            "/api/v1/capacity",
+        ):
             assert demo.get(path).status_code == 200, path
         assert all(each["ok"] for each in demo.get("/api/v1/findings").json()["findings"])
         assert demo.post("/api/v1/explain", {"pod": pod("p")}).json()["nodes"][-1]["name"] == "node-07"
@@ -57,6 +65,16 @@ def test_with_enforce_the_pod_really_moves_and_ctrl_c_stops_it(tmp_path):
     demo.signal(signal.SIGINT)
     wait_for(lambda: not demo.running)
     assert demo.stop() == 0 and "Traceback" not in demo.log()
+
+
+def test_with_a_floor_load_rises_nodes_join_and_the_heat_goes(tmp_path):
+    demo = Server([*LOADAWARE, "demo", "--capacity", "enforce"], tmp_path)
+    wait_for(lambda: "or open" in demo.log(), 180, "the end of the story")
+    story = demo.log()
+    assert "shop/search, which requests 0.6 cores a pod" in story and "node-08 has joined" in story
+    assert "Hot nodes: 6" in story and "ERROR" not in story
+    nodes = demo.nodes().values()
+    assert 8 <= len(nodes) <= 12 and not any(node["hot"] for node in nodes)
 
 
 def test_it_ends_quietly_when_its_reader_leaves():

@@ -41,6 +41,8 @@ SERVICES: Final = (
 )
 # Piled onto one node, since it asks for so little.
 HOG: Final = App("media", "transcoder", (0.5, 1.0), (2.4, 1.5))
+# Its requests would fit on a third of the nodes that it needs.
+UNDERSIZED: Final = App("shop", "search", (0.6, 2.0), (1.8, 2.0))
 BURST: Final = App("batch", "render", (0.25, 1.0), (0.8, 0.9))
 
 

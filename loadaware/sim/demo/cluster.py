@@ -17,6 +17,7 @@ from loadaware.sim.demo.metrics import SMOOTHING, SimulatedMetrics
 from loadaware.sim.objects import ZONE, Manifest, timestamp
 
 _PODS: Final = "/api/v1/pods"
+_LONG_AGO: Final = 3 * 86400.0
 _ZONES: Final = "abc"
 # Cores and GiB. The kubelet keeps some for the system, as on a managed node.
 _CAPACITY: Final = (16.0, 64.0)
@@ -33,10 +34,10 @@ _LETTERS: Final = "bcdfghjklmnpqrstvwxz2456789"
 
 
 class SimulatedCluster:
-    def __init__(self, node_count: int, scrape_interval: float) -> None:
+    def __init__(self, node_count: int, scrape_interval: float, smoothing: float = SMOOTHING) -> None:
         self.names = [f"node-{index + 1:0{max(len(str(node_count)), 2)}}" for index in range(node_count)]
         self.api = SimulatedApi()
-        self.metrics = SimulatedMetrics(self.names, scrape_interval, np.random.default_rng(0))
+        self.metrics = SimulatedMetrics(self.names, scrape_interval, smoothing)
         self.pending = asyncio.Queue[SimulatedPod]()
         # By namespace and name.
         self.pods: dict[str, dict[str, SimulatedPod]] = defaultdict(dict)
@@ -51,7 +52,7 @@ class SimulatedCluster:
 
     async def populate(self, hot_since: float) -> None:
         """Nodes at all sorts of load. The hot ones have been so since the given time."""
-        long_ago = time.time() - 3 * 86400
+        long_ago = time.time() - _LONG_AGO
         async for node in paced(range(len(self.names))):
             self._publish_node(node)
             unrequested = np.array(_ALLOCATABLE)
@@ -77,6 +78,28 @@ class SimulatedCluster:
                 self.metrics.level[node, 0], self.metrics.swing[node] = target, 0.01
             for _ in range(hogs):
                 self._add_running(HOG.copy(copy), node, hot_since - SMOOTHING)
+
+    def populate_evenly(self, app: App, pods_per_node: int) -> None:
+        self.metrics.swing[:] = 0.005
+        for node in range(len(self.names)):
+            self._publish_node(node)
+            for _ in range(pods_per_node):
+                self._add_running(app, node, time.time() - _LONG_AGO)
+
+    def add_node(self) -> str:
+        self.names.append(name := f"node-{len(self.names) + 1:02}")
+        self.metrics.add_node(name)
+        self._publish_node(len(self.names) - 1, age=0)
+        return name
+
+    def set_use(self, app: App, cores: float) -> None:
+        """From now on, each of its pods uses this many."""
+        busier = app._replace(use=(cores, app.use[1]))
+        for pod in self.pods[app.namespace].values():
+            if pod.app == app:
+                pod.app = busier
+                if pod.node is not None:
+                    self.metrics.change(pod.node, np.subtract(busier.use, app.use) / _CAPACITY, time.time())
 
     def create(self, app: App) -> SimulatedPod:
         pod = self._new_pod(app, time.time())
@@ -110,9 +133,10 @@ class SimulatedCluster:
     def _add_running(self, app: App, node: int, at: float) -> None:
         self.run_on(self._new_pod(app, at), node, at)
 
-    def _publish_node(self, node: int) -> None:
+    def _publish_node(self, node: int, age: float = _LONG_AGO) -> None:
         labels = {ZONE: f"zone-{_ZONES[node % len(_ZONES)]}", "node.kubernetes.io/instance-type": "standard-16"}
         manifest = objects.node(self.names[node], *quantities(*_CAPACITY).values(), labels=labels)
+        manifest["metadata"]["creationTimestamp"] = timestamp(time.time() - age)
         manifest["status"]["allocatable"] |= quantities(*_ALLOCATABLE)
         self.api.put("/api/v1/nodes", manifest)
 

@@ -14,7 +14,7 @@ from loadaware.core.cluster.load import RESOURCES
 from watcher.providers.base import Answer, Provider, Reading, Request, Series
 from watcher.snapshot import CPU, MEMORY
 
-# The source averages over this long, so a pod's load takes as long to show in full.
+# By default the source averages over this long, so a pod's load takes as long to show in full.
 SMOOTHING: Final = 60.0
 # Longer than the watcher ever looks back.
 _REMEMBERED_SECONDS: Final = 1800.0
@@ -27,14 +27,21 @@ class SimulatedMetrics(Provider):
     name = "the simulation"
     signals = RESOURCES
 
-    def __init__(self, names: Sequence[str], scrape_interval: float, random: np.random.Generator) -> None:
+    def __init__(self, names: Sequence[str], scrape_interval: float, smoothing: float) -> None:
+        random = np.random.default_rng(0)
         # By node and resource, as shares of capacity: the load once every change shows.
         self.level = np.zeros((len(names), len(RESOURCES)))
         self.swing = random.uniform(0.01, 0.05, len(names))
-        self._names = names
-        self._interval = scrape_interval
+        self.names = list(names)
+        self._interval, self._smoothing = scrape_interval, smoothing
         self._phases = random.uniform(0, math.tau, (2, len(names), 1))
         self._changes: deque[tuple[float, int, FloatArray]] = deque()
+
+    def add_node(self, name: str) -> None:
+        """It is idle, and steady."""
+        self.names = [*self.names, name]
+        self.level, self.swing = np.pad(self.level, ((0, 1), (0, 0))), np.pad(self.swing, (0, 1))
+        self._phases = np.pad(self._phases, ((0, 0), (0, 1), (0, 0)))
 
     def change(self, node: int, shares: FloatArray, at: float) -> None:
         self.level[node] += shares
@@ -50,9 +57,9 @@ class SimulatedMetrics(Provider):
             last = min(span.end, time.time())
             ticks = np.arange(math.floor(span.start / self._interval), math.floor(last / self._interval) + 1)
             times = ticks.astype(np.float64) * self._interval
-            rows = zip(self._names, self._values(signal, times), strict=True)
+            rows = zip(self.names, self._values(signal, times), strict=True)
             series = [Series((name,), times, values) async for name, values in paced(rows)]
-            answers[signal] = Answer(series, query=f"simulated {signal}", smoothing=SMOOTHING)
+            answers[signal] = Answer(series, query=f"simulated {signal}", smoothing=self._smoothing)
         return Reading(answers)
 
     def _values(self, signal: str, times: FloatArray) -> FloatArray:
@@ -60,7 +67,7 @@ class SimulatedMetrics(Provider):
         waves = 0.6 * np.sin(times / 83 + self._phases[0]) + 0.4 * np.sin(times / 19 + self._phases[1])
         values = self.level[:, column, None] + waves * self.swing[:, None] * _SWING_SHARES[signal]
         for at, node, shares in self._changes:
-            if len(times) and at + SMOOTHING > times[0]:
-                values[node] -= shares[column] * np.clip(1 - (times - at) / SMOOTHING, 0, 1)
+            if len(times) and at + self._smoothing > times[0]:
+                values[node] -= shares[column] * np.clip(1 - (times - at) / self._smoothing, 0, 1)
         clipped: FloatArray = values.clip(0.005, 1)
         return clipped
