@@ -41,6 +41,7 @@ def scheduling():
     trouble = {
         "every candidate hot": per_second("all_candidates_hot_total"),
         "pod refused": per_second("pods_refused_total"),
+        "node overbooked": f"max(rate({metric('overbooked_pods_total')}[$__rate_interval]))",
         "bad request": per_second("extender_bad_requests_total"),
     }
     placing = [
@@ -70,9 +71,9 @@ def scheduling():
             ("Steering", "New pods, by what the webhook did.", "ops", by_label("steering_reviews_total", "result")),
             (
                 "Pending pods",
-                "In kube-scheduler's queues.",
+                "In kube-scheduler's queues. Untried pods are counted by the daemon, so they show when the scheduler is down.",
                 "short",
-                {"{{queue}}": f"sum by (queue) ({of_scheduler('pending_pods')})"},
+                {"{{queue}}": f"sum by (queue) ({of_scheduler('pending_pods')})", "untried": highest("waiting_pods")},
             ),
             (
                 "Attempts",

@@ -45,6 +45,14 @@ CASES = {
         replicas("loadaware_scheduler_up", "1+0x55 0+0x5", "1+0x55 0+0x5"),
         replicas("loadaware_scheduler_up", steady(0), "1+0x30 0 1+0x30"),
     ),
+    "LoadawarePodsWaiting": (
+        replicas("loadaware_waiting_pods_oldest_seconds", steady(0), "0+0x54 0+60x6"),
+        replicas("loadaware_waiting_pods_oldest_seconds", steady(20), "0+0x30 60 120 0+0x30"),
+    ),
+    "LoadawareNodeOverbooked": (
+        replicas("loadaware_overbooked_pods_total", steady(0), "0+0x50 1+0x10"),
+        replicas("loadaware_overbooked_pods_total", steady(0), "3+0x30 0+0x30"),
+    ),
     "LoadawareCertificateFault": (
         {'loadaware_findings{check="certificate"}': "0+0x40 1+0x20"},
         {'loadaware_findings{check="certificate"}': "0+0x30 1 1 0+0x30", 'loadaware_findings{check="join"}': steady(1)},
@@ -87,6 +95,10 @@ CASES = {
     "LoadawareEvictionStuck": (
         replicas("loadaware_eviction_stuck", steady(0), steady(1)),
         replicas("loadaware_eviction_stuck", steady(0), "0+0x30 1+0x20 0+0x10"),
+    ),
+    "LoadawareMemoryLeak": (
+        replicas("loadaware_eviction_leaking_pods", "_x50 1+0x10"),
+        replicas("loadaware_eviction_leaking_pods", "_x30 1 1 stale"),
     ),
     "LoadawareReloadFailed": (
         replicas("loadaware_config_last_reload_successful", steady(1), "1+0x50 0+0x10"),

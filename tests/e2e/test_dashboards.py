@@ -29,8 +29,8 @@ VARIABLES = {
     "$__rate_interval": "5m",
     "$__range": "3h",
 }
-# These have no series without a second scheduler's Lease, TLS, or a history of pods.
-OPTIONAL = re.compile(r"loadaware_(?:scheduler_up|certificate_expiry_timestamp_seconds|namespace_\w+)")
+# These have no series without a second scheduler's Lease, TLS, a history of pods, or a leak.
+OPTIONAL = re.compile(r"loadaware_(?:scheduler_up|certificate_expiry_\w+|namespace_\w+|eviction_leaking_pods)")
 
 
 def panels(dashboard):
@@ -143,6 +143,10 @@ def test_every_query_finds_data(control_plane, exporter, start_prometheus, start
         for panel in panels(dashboard)
         for target in panel["targets"]
     }
+
+    # The daemon has these only beside the chart's second scheduler; test_steering.py reads them there.
+    for name in ("loadaware_waiting_pods", "loadaware_waiting_pods_oldest_seconds"):
+        monitor.exporter.set_series(name, 0, job="loadaware")
 
     declared = requests.get(f"http://{address}/metrics", timeout=60).text
 

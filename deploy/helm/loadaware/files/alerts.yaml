@@ -20,6 +20,24 @@ groups:
           description: Pods that name it stay Pending. New pods in steered namespaces go to the default scheduler.
           runbook_url: docs/runbook.md#loadawareschedulerdown
 
+      - alert: LoadawarePodsWaiting
+        expr: max by (namespace, job) (loadaware_waiting_pods_oldest_seconds{job="loadaware"}) > 60
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: Pods are waiting for the second scheduler.
+          description: The oldest has not been tried in {{ $value | humanizeDuration }}.
+          runbook_url: docs/runbook.md#loadawarepodswaiting
+
+      # Every replica counts these.
+      - alert: LoadawareNodeOverbooked
+        expr: max by (namespace, job) (increase(loadaware_overbooked_pods_total{job="loadaware"}[30m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A kubelet failed a pod for want of room.
+          description: The two schedulers gave the same room to two pods.
+          runbook_url: docs/runbook.md#loadawarenodeoverbooked
+
       - alert: LoadawareCertificateFault
         expr: max by (namespace, job) (loadaware_findings{job="loadaware",check="certificate"}) > 0
         for: 15m
@@ -152,6 +170,15 @@ groups:
           summary: Eviction is not relieving a hot node.
           description: No pod can go, evictions fail or are halted, or an evicted pod has not been replaced.
           runbook_url: docs/runbook.md#loadawareevictionstuck
+
+      - alert: LoadawareMemoryLeak
+        expr: max by (namespace, job) (loadaware_eviction_leaking_pods{job="loadaware"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A pod's memory keeps growing, and has made its node hot.
+          description: Moving it only buys time. `loadaware evict` names it.
+          runbook_url: docs/runbook.md#loadawarememoryleak
 
       - alert: LoadawareReloadFailed
         expr: min by (namespace, job) (loadaware_config_last_reload_successful{job="loadaware"}) == 0
