@@ -71,7 +71,7 @@ def scheduling():
             ("Steering", "New pods, by what the webhook did.", "ops", by_label("steering_reviews_total", "result")),
             (
                 "Pending pods",
-                "In kube-scheduler's queues. Untried pods are counted by the daemon, so they show when the scheduler is down.",
+                "In kube-scheduler's queues. The daemon counts untried pods, so they show while it is down.",
                 "short",
                 {"{{queue}}": f"sum by (queue) ({of_scheduler('pending_pods')})", "untried": highest("waiting_pods")},
             ),

@@ -24,7 +24,7 @@ SETTINGS: Final = {
     "evictAfter": 3,
     "history": {"interval": 1},
     "eviction": {"mode": "enforce", "cooldown": 3},
-    "capacity": {"mode": "enforce", "fallAfter": 60},
+    "capacity": {"mode": "enforce", "fallAfter": 30},
 }
 _SMOOTHING: Final = 2.0
 _NODE_START_SECONDS: Final = 3.0
@@ -73,7 +73,7 @@ class FloorStory(Story):
         heading("4. Eviction moves pods onto the new nodes, and the heat goes")
         while hot := hot_nodes():
             say(f"Hot nodes: {hot}")
-            await until(lambda: hot_nodes() != hot, daemon.sync.polls)  # noqa: B023
+            await until(lambda: hot_nodes() != hot, daemon.sync.polls)
         await until(lambda: not any(node.need_evict for node in self._nodes()), daemon.sync.polls)
         print_nodes(self._nodes(), _MAXIMUM)
         return ["capacity", "top", "evict"]

@@ -86,9 +86,7 @@ class Placeholders:
         return (stored.metadata.annotations or {}).get(_LEASE, "") == self._lease
 
     async def hold(self, pool: NodePool, floor: Floor, image: str, stored: Deployment | None) -> None:
-        name = deployment_name(pool.name)
-        labels = {PLACEHOLDER_LABEL: name.removeprefix(PLACEHOLDER_PREFIX)}
-        template = _template(pool, floor, labels, image)
+        name, labels, template = deployment_name(pool.name), _labels(pool), pod_template(pool, floor, image)
         annotations = {
             _STATE: msgspec.json.encode(replace(floor, nodes=0)).decode(),
             _TEMPLATE_HASH: hashlib.sha256(msgspec.json.encode(template)).hexdigest()[:16],
@@ -133,7 +131,12 @@ class Placeholders:
                 raise
 
 
-def _template(pool: NodePool, floor: Floor, labels: dict[str, str], image: str) -> dict[str, Any]:
+def _labels(pool: NodePool) -> dict[str, str]:
+    return {PLACEHOLDER_LABEL: deployment_name(pool.name).removeprefix(PLACEHOLDER_PREFIX)}
+
+
+def pod_template(pool: NodePool, floor: Floor, image: str) -> dict[str, Any]:
+    labels = _labels(pool)
     size = floor.node_size.requirements if floor.node_size else []
     terms = [wire.NodeTerm([*term, *size]) for term in pool.terms if term or size]
     container = {

@@ -175,7 +175,8 @@ class CapacityService(Job):
 
     async def _report(self, plan: Plan) -> PoolReport:
         pool, need = plan.pool, plan.need
-        is_due = pool.name not in self._overuse or self._passes % _PASSES_PER_SEARCH == 0
+        has_changed = need and (pool.name, need.nodes) not in ((last.name, last.needed) for last in self.report.pools)
+        is_due = has_changed or self._passes % _PASSES_PER_SEARCH == 0
         if need and need.nodes > need.by_requests and is_due:
             found = [
                 overuse async for overuse in paced(find_overuse(pool.nodes, need.resource, self._history)) if overuse
