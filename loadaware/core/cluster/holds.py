@@ -230,6 +230,11 @@ class Holds:
         signals = [self._load.signals[name] for name in RESOURCES]
         sampled_at = np.stack([signal.sampled_at.values[rows] for signal in signals], axis=1)
         # A node without fresh data is scored from requests, so its holds may go by the clock.
-        age = np.maximum(sampled_at, now - self._load.stale_after) - since[:, None]
+        sampled_at = np.maximum(sampled_at, now - self._load.stale_after)
+        age = sampled_at - since[:, None]
         smoothing = np.array([signal.smoothing for signal in signals])
-        return unseen_share(age[:, :, None], smoothing[:, None], np.array([*SPANS, SPANS[-1]], dtype=float))
+        # A new node's windows reach back only to its creation, so they take a pod in sooner.
+        node_age = np.maximum(sampled_at - self._load.created_at.values[rows, None], 0.0)
+        spans = np.minimum(np.array([*SPANS, SPANS[-1]], dtype=float), node_age[:, :, None])
+        spans[:, :, BEYOND_REQUEST] = SPANS[-1]
+        return unseen_share(age[:, :, None], smoothing[:, None], spans)

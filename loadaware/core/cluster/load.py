@@ -31,11 +31,12 @@ class Load:
         # Each row's position in the snapshot, for statistics that are computed on demand; -1 if it has none.
         self.position = rows.column(dtype=np.intp, fill=-1)
         self._rows = rows
-        self._created_at = rows.column()
+        # Of each node; 0 if unknown.
+        self.created_at = rows.column()
 
     def set_created_at(self, row: int, time: float) -> None:
         """A node made again under its name has none of the load that was measured for the earlier one."""
-        self._created_at.values[row] = time
+        self.created_at.values[row] = time
         measured_for, position = self.snapshot.created_at, self.position.values[row]
         if measured_for is not None and position >= 0 and measured_for[position] != time:
             self.position.values[row] = -1
@@ -49,7 +50,7 @@ class Load:
         self.version += 1
         rows = self._rows.find(snapshot.names)
         if snapshot.created_at is not None:
-            rows = np.where(snapshot.created_at == self._created_at.values[rows], rows, BLANK_ROW)
+            rows = np.where(snapshot.created_at == self.created_at.values[rows], rows, BLANK_ROW)
         self.position.values.fill(-1)
         self.position.values[rows] = np.arange(len(rows))
         self.position.values[BLANK_ROW] = -1

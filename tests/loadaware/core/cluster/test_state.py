@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from loadaware.core.cluster.holds import unseen_share
 from loadaware.core.cluster.rows import _HASH_MASK, BLANK_ROW, Rows
 from loadaware.core.cluster.view import Nodes
+from tests.support import objects
 from tests.support.objects import pod
 from tests.support.world import World, as_pod, only
 
@@ -62,6 +63,18 @@ def test_pods_that_ran_before_we_started_are_not_counted_twice(world):
     world.add_pod("old", cpu=1, node="a", running_since=world.now - 7200)
     assert len(world.cluster.holds) == 0
     assert Nodes.all(world.cluster).requested("cpu").tolist() == [1000, 0]
+
+
+def test_a_new_nodes_short_windows_do_not_count_a_pod_twice():
+    """The node is 100 s old and the pod 80 s, so every mean shows four fifths of the pod already."""
+    world = World(smoothing=0)
+    manifest = objects.node("new")
+    manifest["metadata"]["creationTimestamp"] = objects.timestamp(world.now - 100)
+    world.set_node(manifest)
+    world.add_pod("p", cpu="1", node="new", running_since=world.now - 80)
+    world.measure("new", cpu=0.1, memory=0.1)
+    nodes = Nodes.all(world.cluster)
+    assert [nodes.held("cpu", window).item() for window in (0, 300, 900)] == pytest.approx([0, 200, 200], abs=1)
 
 
 def test_asking_again_moves_the_hold_and_does_not_add_one(world):
