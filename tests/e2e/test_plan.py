@@ -49,7 +49,7 @@ def plan(control_plane, start_daemon, tmp_path):
         reply = daemon.post("/api/v1/plan", msgspec.to_builtins(asked)).json()
         return {group["name"]: group["assigned"] for group in reply["groups"] if group["assigned"]}, reply
 
-    wait_for(lambda: daemon.post("/api/v1/plan", {"pod": pod("p")}).status == 200)
+    wait_for(lambda: daemon.post("/api/v1/plan", {"pod": pod("p")}).status_code == 200)
     return ask
 
 
