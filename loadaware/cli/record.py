@@ -17,15 +17,18 @@ from loadaware.base.settings import parse_duration
 from loadaware.cli.client import say
 from loadaware.cli.options import ConfigFile, PrometheusOption, effective_config
 from loadaware.sim.replay.progress import progress_bar
+from loadaware.sim.replay.record_source import Source
 from loadaware.sim.replay.recorder import Recorder
-from loadaware.sim.replay.recording import Recording
-from loadaware.sim.replay.scenario import check_size, save_scenario
+from loadaware.sim.replay.recording import Recording, check_recordable
+from loadaware.sim.replay.scenario import save_scenario
 from watcher.providers.base import SourceError
 from watcher.providers.prometheus_api import PrometheusClient
 from watcher.settings import ProviderSettings
 
 _EARLIEST: Final = 1e9
 _CLOCK_TOLERANCE: Final = 300
+# One reply may list every container of a large cluster, which is more than the daemon ever asks for.
+_REPLY_BYTES: Final = 2**28
 
 
 def command(
@@ -43,6 +46,10 @@ def command(
         float | None, duration_option("--warmup", "Time that a replay does not judge. Default: 1d, or half.")
     ] = None,
     node_regex: Annotated[str, typer.Option(metavar="REGEX", help="Only nodes whose whole name matches.")] = ".+",
+    cluster: Annotated[
+        list[str] | None,
+        typer.Option(metavar="[LABEL=]VALUE", help="One of several clusters in the source. May be repeated."),
+    ] = None,
     out: Annotated[Path, typer.Option(metavar="FILE", help="Where to write.")] = Path("scenario.npz"),
     force: Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")] = False,
 ) -> None:
@@ -56,14 +63,15 @@ def command(
     steps = int((since or 3 * 86_400) // step)
     if steps < 2:
         raise ConfigError(f"--since must cover at least two steps of {step / 60:g}m")
-    check_size("steps", steps)
+    check_recordable("steps", steps)
+    selected = dict(_matcher(text, provider) for text in cluster or ())
     end = None if until is None else _moment(until)
     check_outputs([out], [config_file])
     if out.exists() and not force:
         raise ConfigError(f"{out} exists; give another --out, or --force to replace it")
 
-    with progress_bar("Recording", steps) as advance:
-        recording = asyncio.run(_record(provider, int(step), steps, end, node_regex, advance))
+    with progress_bar("Recording", 2 * steps) as advance:
+        recording = asyncio.run(_record(provider, selected, int(step), steps, end, node_regex, advance))
     scenario = recording.scenario(warmup)
     save_scenario(scenario, out)
     say(
@@ -75,6 +83,13 @@ def command(
     if not scenario.has_zones:
         say("Zones are left out: let kube-state-metrics export the node label topology.kubernetes.io/zone.")
     say("Always left out: load outside pods, pods that never got a node, and init containers' requests.")
+
+
+def _matcher(text: str, provider: ProviderSettings) -> tuple[str, str]:
+    label, value = text.split("=", 1) if "=" in text else (provider.cluster_label or "cluster", text)
+    if not label:
+        raise ConfigError(f"--cluster is {text[:64]!r}; give a name, or LABEL=VALUE")
+    return label, value
 
 
 def _moment(text: str) -> float:
@@ -99,16 +114,18 @@ def _moment(text: str) -> float:
 
 async def _record(
     provider: ProviderSettings,
+    cluster: dict[str, str],
     step: int,
     steps: int,
     end: float | None,
     node_regex: str,
     advance: Callable[[int], None],
 ) -> Recording:
+    most_bytes = max(provider.max_reply_bytes, _REPLY_BYTES)
     try:
-        client = PrometheusClient(provider)
+        client = PrometheusClient(provider.model_copy(update={"max_reply_bytes": most_bytes}))
         try:
-            return await Recorder(client, step, node_regex).record(steps, advance, end)
+            return await Recorder(Source(client, cluster), step, node_regex).record(steps, advance, end)
         finally:
             await client.close()
     except SourceError as error:

@@ -2,6 +2,7 @@
 
 import math
 import os
+import secrets
 import sys
 from dataclasses import replace
 from enum import StrEnum
@@ -18,6 +19,7 @@ from loadaware.cli.options import ConfigFile
 from loadaware.cli.replay import Jobs, ProfileName, ScenarioFile, Seed, Spread, our_policy, show_table, source_of
 from loadaware.config.loader import load_config
 from loadaware.sim.pages import render
+from loadaware.sim.replay.autoscaler import Autoscaler
 from loadaware.sim.replay.scenario import Scenario, load_scenario, save_scenario
 from loadaware.sim.replay.synthetic import synthetic_scenario
 from loadaware.sim.savings.advice import Rules
@@ -40,9 +42,11 @@ def command(
     node_price: Annotated[
         list[str] | None, typer.Option(metavar="[POOL=]AMOUNT", help="What a node costs for an hour. May be repeated.")
     ] = None,
-    cpu_percentile: Annotated[
-        float | None, typer.Option(help="Request CPU at this percentile of its use. Default: at its mean.")
+    autoscaler: Annotated[
+        Autoscaler | None,
+        typer.Option(help="Also replay with it. Default: cluster-autoscaler, if nodes came and went."),
     ] = None,
+    cpu_percentile: Annotated[float, typer.Option(help="Request CPU at this percentile of its use.")] = 95,
     memory_margin: Annotated[float, typer.Option(help="Request so many percent more memory than the peak.")] = 15,
     warmup: Annotated[
         float | None, duration_option("--warmup", "The time to learn requests from. Default: the scenario's.")
@@ -54,13 +58,13 @@ def command(
     ] = None,
     html: Annotated[Path | None, typer.Option(metavar="OUT.html", help="Write a report.")] = None,
     output: Annotated[Format, typer.Option("--output", "-o", help="CSV has one row a container.")] = Format.table,
-    limit: Annotated[int, typer.Option(min=0, help="Rows in each list; 0 for all. JSON and CSV have all.")] = 10,
+    limit: Annotated[int, typer.Option(min=0, help="Rows in each list; 0 for all. The other formats have all.")] = 10,
     jobs: Jobs = None,
 ) -> None:
     """Find smaller requests and the fewest nodes that would do, and check them by replay."""
     for flag, value, most in (
         ("--hot-percent", hot_percent, 100),
-        ("--cpu-percentile", cpu_percentile or 0, 100),
+        ("--cpu-percentile", cpu_percentile, 100),
         ("--memory-margin", memory_margin, 1000),
     ):
         if not 0 <= value <= most:
@@ -75,12 +79,13 @@ def command(
     prices = _prices(node_price, scenario) if node_price else {}
 
     rules, spread = Rules(cpu_percentile, memory_margin / 100), scenario.has_zones if spread is None else spread
-    question = Question(ours, rules, hot_percent / 100, survive, seed, spread)
+    autoscaler = autoscaler or (Autoscaler.cluster_autoscaler if scenario.nodes_varied else Autoscaler.none)
+    question = Question(ours, rules, hot_percent / 100, survive, seed, spread, autoscaler)
     result = study(scenario, question, jobs=jobs or os.cpu_count() or 1, tell=_show_progress)
     summary = Summary(source_of(file), result, prices)
     # Files come first, so that minutes of work outlive a closed pipe.
     if html:
-        write_text(html, render("savings/report.html", summary=summary, limit=limit, unseen=UNSEEN))
+        write_text(html, render("savings/report.html", summary=summary, unseen=UNSEEN, nonce=secrets.token_hex(16)))
     if out and result.resized:
         save_scenario(result.resized, out)
     _show(summary, output, limit)
@@ -91,8 +96,8 @@ def command(
 def _prices(given: list[str], scenario: Scenario) -> dict[str, float]:
     """By pool. An amount with no pool is for all the others."""
     pools, prices = sorted(set(scenario.node_pool.tolist())), {}
-    for each in given:
-        pool, _, amount = each.rpartition("=")
+    for text in given:
+        pool, _, amount = text.rpartition("=")
         if pool and pool not in pools:
             raise ConfigError(f"--node-price: the scenario has no pool {printable(pool + nearest(pool, pools))}")
         try:
@@ -100,7 +105,7 @@ def _prices(given: list[str], scenario: Scenario) -> dict[str, float]:
         except ValueError:
             prices[pool] = math.nan
         if not 0 <= prices[pool] <= 1e12:
-            raise ConfigError(f"--node-price is {each!r}; it must be a number such as 1.25, or POOL=1.25")
+            raise ConfigError(f"--node-price is {text!r}; it must be a number such as 1.25, or POOL=1.25")
     if "" not in prices and (missing := [pool or "(none)" for pool in pools if pool not in prices]):
         raise ConfigError(f"--node-price gives no price for the pools {printable(', '.join(missing))}")
     return {pool: prices[pool if pool in prices else ""] for pool in pools}
@@ -119,12 +124,10 @@ def _show(summary: Summary, output: Format, limit: int) -> None:
         print(summary.as_csv(), end="", flush=True)
         return
     say(styled(summary.conclusion, "bold"))
-    for title, table in [("", summary.options), ("", summary.pools), *summary.lists(limit)]:
-        if table:
-            say()
-            if title:
-                say(styled(title, "bold"))
-            show_table(table)
+    for title, table in (*summary.clusters, *summary.lists(limit)):
+        say()
+        say(styled(title, "bold"))
+        show_table(table)
     say()
-    for note in (*summary.notes, UNSEEN, summary.settings):
+    for note in (*summary.notes, UNSEEN, *(f"{name}: {value}." for name, value in summary.settings.items())):
         say(note)

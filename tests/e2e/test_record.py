@@ -11,6 +11,7 @@ import pytest
 
 from loadaware.base.errors import ConfigError
 from loadaware.sim.replay import recorder
+from loadaware.sim.replay.record_source import Source
 from loadaware.sim.replay.scenario import load_scenario
 from tests.support.cadvisor import MIB, container
 from tests.support.daemon import run_loadaware
@@ -80,6 +81,9 @@ def url(tmp_path_factory):
     cluster.pod("db-0", "c", ("StatefulSet", "db"), 1, first=40)
     cluster.pod("agent-x", "gpu", ("DaemonSet", "agent"), 0.1)
     cluster.pod("report-29000000-x", "gpu", ("Job", "report-29000000"), 2, first=10, end=30, done_at=20)
+    cluster.pod(
+        "loadaware-floor-general-5d9c7b6f4-x", "a", ("ReplicaSet", "loadaware-floor-general-5d9c7b6f4"), 0, request=0
+    )
     cluster.pod("by-hand", "gpu", None, 0.5, first=70, end=80)
     with Prometheus(tmp_path_factory.mktemp("record"), history=cluster.history) as prometheus:
         yield prometheus.url
@@ -94,7 +98,7 @@ def pods_of(scenario):
 async def record(url, **more):
     client = PrometheusClient(ProviderSettings(address=url))
     try:
-        return (await recorder.Recorder(client, STEP, **more).record(STEPS + 12)).scenario()
+        return (await recorder.Recorder(Source(client), STEP, **more).record(STEPS + 12)).scenario()
     finally:
         await client.close()
 
@@ -104,7 +108,7 @@ def test_records_a_cluster_and_replays_it(url, tmp_path):
     said = run_loadaware("record", "--prometheus", url, "--since", "3d", "--out", path).stdout
     assert "3 nodes, 6 workloads and 9 pods" in said
     assert "of the 864 steps" in said
-    assert "Nodes came and went" in said
+    assert "Nodes came and went" in said and load_scenario(path).nodes_varied
 
     scenario = load_scenario(path)
     assert (scenario.start_unix, scenario.warmup_steps) == (BEGIN, scenario.steps // 2)
@@ -142,7 +146,7 @@ async def test_queries_stay_within_their_bound_and_give_the_same_scenario(url, m
 
     async def counted(self, query, *arguments, **more):
         result = await query_range(self, query, *arguments, **more)
-        if "container_" in query:
+        if "container_" in query and arguments[0] != arguments[1]:
             points.append(sum(len(each.values) for each in result.series))
         return result
 
@@ -223,14 +227,15 @@ def detailed(tmp_path_factory):
 async def test_zones_containers_autoscalers_and_short_jobs_are_recorded(detailed, proxy):
     with proxy(detailed) as source:
         client = PrometheusClient(ProviderSettings(address=source.url))
-        recording = await recorder.Recorder(client, STEP).record(24, until=BEGIN + 7)
+        recording = await recorder.Recorder(Source(client), STEP).record(24, until=BEGIN + 7)
         await client.close()
     scenario = recording.scenario()
     names = ["default/CronJob/across", "default/CronJob/between", "default/Deployment/web"]
     assert scenario.workload_name.tolist() == names
     assert (scenario.node_zone.tolist(), scenario.node_pool.tolist()) == (["eu-1a", "eu-1b"], ["pool-a", "pool-b"])
     assert scenario.workload_pool.tolist() == ["pool-b", "pool-b", "pool-a"]
-    assert scenario.workload_qos.tolist() == ["BestEffort", "BestEffort", "Burstable"]
+    assert scenario.workload_qos.tolist() == ["", "", "Burstable"]
+    assert scenario.workload_doubts.tolist() == ["limits-unknown"] * 2 + ["autoscaled limits-unknown"]
     assert (scenario.hpa_cpu.tolist(), scenario.hpa_mem.any()) == ([False, False, True], False)
 
     # The init container is not added to the app, from the first step on. The sidecar is.

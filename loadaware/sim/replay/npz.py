@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from loadaware.base.errors import ConfigError
 
-MAX_BYTES: Final = 2**30
+MAX_BYTES: Final = 2**31
 # NumPy writes only these. zipfile unpacks the others with no bound on memory.
 _METHODS: Final = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
 _LONGEST_HEADER: Final = 2**14

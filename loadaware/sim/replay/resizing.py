@@ -42,10 +42,12 @@ def with_nodes(scenario: Scenario, nodes: IntArray) -> Scenario:
         pods.append(np.flatnonzero(pinned & (scenario.pod_node == nodes[index])))
         pod_node.append(np.full(len(pods[-1]), index))
     order = np.argsort(np.concatenate(pods), kind="stable")
+    # The scenario may itself hold copies, whose names must not be used again.
+    plus = "+" * (1 + int(np.strings.count(scenario.node_name, "+").max()))
     names = zip(scenario.node_name[nodes].tolist(), copy.tolist(), strict=True)
     return replace(
         scenario.along("nodes", nodes).along("pods", np.concatenate(pods)[order]),
-        node_name=np.array([f"{name[:400]}+{number}" if number else name for name, number in names]),
+        node_name=np.array([f"{name[:400]}{plus}{number}" if number else name for name, number in names]),
         pod_node=np.concatenate(pod_node)[order],
     )
 

@@ -1,8 +1,9 @@
-"""The scenario file: a cluster, each workload's use over time, and a stream of pods. docs/replay.md has the format."""
+"""The scenario file: a cluster, each workload's use over time, and a stream of pods. docs/record.md has the format."""
 
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from enum import StrEnum
 from functools import partial
 from pathlib import Path
 from typing import Any, Final, NamedTuple
@@ -17,7 +18,10 @@ from loadaware.sim.replay.npz import read_arrays
 
 FORMAT_VERSION: Final = 1
 NO_NODE: Final = -1
+# Nodes times steps, which a replay holds several times over.
 MAX_CELLS: Final = 2**25
+# Workloads or containers times steps: 14 days of 30,000. Four such arrays are what `record` can hold in 4 GiB.
+_MAX_USE_CELLS: Final = 125_000_000
 LIMITS: Final = {"nodes": 10_000, "workloads": 100_000, "containers": 200_000, "steps": 50_000, "pods": 2_000_000}
 # A Monday at midnight UTC, for files that do not say when they begin.
 _DEFAULT_START: Final = 1_704_067_200
@@ -30,6 +34,18 @@ _QOS_CLASSES: Final = ("", "Guaranteed", "Burstable", "BestEffort")
 Names = NDArray[np.str_]
 # In single or double precision.
 Series = NDArray[np.floating[Any]]
+
+
+class Doubt(StrEnum):
+    """What `record` saw that speaks against changing a request."""
+
+    autoscaled = "autoscaled"
+    limits_unknown = "limits-unknown"
+    unmeasured = "unmeasured"
+    restarted = "restarted"
+    throttled = "throttled"
+    # Set when a file is opened: the release that recorded it did not look for any of the others.
+    old_recording = "old-recording"
 
 
 @dataclass(frozen=True)
@@ -58,6 +74,7 @@ class Scenario:
     workload_pinned: BoolArray
     workload_pool: Names
     workload_qos: Names
+    workload_doubts: Names
     hpa_cpu: BoolArray
     hpa_mem: BoolArray
     startup_cpu: FloatArray
@@ -74,6 +91,13 @@ class Scenario:
     container_mem_request: FloatArray
     container_cpu_limit: FloatArray
     container_mem_limit: FloatArray
+    container_doubts: Names
+    container_oom_kills: IntArray
+    container_mem_unseen: FloatArray
+    container_cpu_min: FloatArray
+    container_mem_min: FloatArray
+    container_cpu_max: FloatArray
+    container_mem_max: FloatArray
 
     @property
     def steps(self) -> int:
@@ -93,6 +117,11 @@ class Scenario:
     @property
     def has_zones(self) -> bool:
         return bool((self.node_zone != "").any())
+
+    @property
+    def recorded(self) -> bool:
+        """Whether it says where every pod ran."""
+        return bool((self.pod_node != NO_NODE).all())
 
     def along(self, axis: str, indexes: IntArray) -> "Scenario":
         """With only these nodes, pods or the like. Arrays that hold indexes into that axis are the caller's to mend."""
@@ -135,6 +164,7 @@ _OPTIONAL: Final = {
     "workload_name": _Layout(("workloads",), str, 1),
     "workload_pool": _Layout(("workloads",), str),
     "workload_qos": _Layout(("workloads",), str),
+    "workload_doubts": _Layout(("workloads",), str),
     "hpa_cpu": _Layout(("workloads",), bool),
     "hpa_mem": _Layout(("workloads",), bool),
     "startup_cpu": _Layout(("workloads",), float, 0, _MOST_CORES),
@@ -153,7 +183,17 @@ _CONTAINERS: Final = {
     "container_cpu_limit": _Layout(("containers",), float, 0, _MOST_CORES),
     "container_mem_limit": _Layout(("containers",), float, 0, _MOST_MEMORY),
 }
-_ARRAYS: Final = _REQUIRED | _OPTIONAL | _CONTAINERS
+# Each may be given beside the containers.
+_EVIDENCE: Final = {
+    "container_doubts": _Layout(("containers",), str),
+    "container_oom_kills": _Layout(("containers",), int, 0, 2**31),
+    "container_mem_unseen": _Layout(("containers",), float, 0, _MOST_MEMORY),
+    "container_cpu_min": _Layout(("containers",), float, 0),
+    "container_mem_min": _Layout(("containers",), float, 0),
+    "container_cpu_max": _Layout(("containers",), float, 0),
+    "container_mem_max": _Layout(("containers",), float, 0),
+}
+_ARRAYS: Final = _REQUIRED | _OPTIONAL | _CONTAINERS | _EVIDENCE
 _LAYOUTS: Final = {"format_version": _Layout((), int, 1, 2**31)} | _ARRAYS
 _KINDS: Final = {
     int: ("iuf", "whole numbers"),
@@ -184,7 +224,7 @@ def scenario_from(given: Mapping[str, ArrayLike]) -> Scenario:
         raise ConfigError(f"format_version is {version}, and this release reads up to {FORMAT_VERSION}")
     if missing := [name for name in _REQUIRED if name not in given]:
         raise ConfigError(f"not a scenario: it has no {', '.join(missing)}")
-    if (absent := [name for name in _CONTAINERS if name not in given]) and len(absent) < len(_CONTAINERS):
+    if (absent := [name for name in _CONTAINERS if name not in given]) and given.keys() & (_CONTAINERS | _EVIDENCE):
         raise ConfigError(f"it has containers, but no {', '.join(absent)}")
     sizes: dict[str, int] = {}
     arrays = {name: _checked(name, given[name], sizes) for name in _ARRAYS if name in given}
@@ -205,14 +245,25 @@ def scenario_from(given: Mapping[str, ArrayLike]) -> Scenario:
     }
     scenario = Scenario(**(defaults | arrays))
     _check_consistent(scenario)
+    # Every release has saved `synthetic`, which a file made by other means seldom has.
+    if scenario.recorded and "synthetic" in given and not scenario.synthetic and "workload_doubts" not in given:
+        scenario = replace(scenario, workload_doubts=np.full(sizes["workloads"], Doubt.old_recording.value))
     return replace(scenario, pod_end=np.minimum(scenario.pod_end, scenario.steps))
 
 
 def check_size(axis: str, count: int, steps: int = 1) -> None:
     if count > LIMITS[axis]:
         raise ConfigError(f"{count:,} {axis} are more than the limit of {LIMITS[axis]:,}")
-    if count * steps > MAX_CELLS:
-        raise ConfigError(f"{count:,} {axis} times {steps:,} steps are more than the limit of {MAX_CELLS:,}")
+    if count > most_rows(axis, steps):
+        raise ConfigError(f"{count:,} {axis} times {steps:,} steps are more than the limit of {_most_cells(axis):,}")
+
+
+def most_rows(axis: str, steps: int) -> int:
+    return min(LIMITS[axis], _most_cells(axis) // max(steps, 1))
+
+
+def _most_cells(axis: str) -> int:
+    return MAX_CELLS if axis == "nodes" else _MAX_USE_CELLS
 
 
 def _check_form(name: str, dtype: np.dtype[Any], shape: tuple[int, ...], sizes: dict[str, int]) -> None:

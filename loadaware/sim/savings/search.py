@@ -1,4 +1,8 @@
-"""The fewest nodes on which a policy places every pod and keeps within the budget of hot time."""
+"""The cheapest nodes on which a policy places every pod and keeps within the budget of hot time.
+
+A replay is one draw of the scheduler's ties, and the fewest nodes that pass one draw fail about half of the others.
+So the search aims below the budget, and its answer must then pass draws that the search did not use.
+"""
 
 import math
 from collections.abc import Callable
@@ -11,20 +15,19 @@ from loadaware.base.arrays import IntArray
 from loadaware.sim.replay.figures import heat_of
 from loadaware.sim.replay.policies import Policy
 from loadaware.sim.replay.resizing import with_nodes
-from loadaware.sim.replay.scenario import LIMITS, MAX_CELLS, NO_NODE, Scenario
+from loadaware.sim.replay.scenario import NO_NODE, Scenario, most_rows
 from loadaware.sim.replay.simulation import Simulation
-from loadaware.sim.savings.advice import pods_running
+from loadaware.sim.savings.pools import busiest, demand, node_weights
 
-# The search ends when a cluster that fails is within this share of one that passes.
-_TOLERANCE: Final = 0.01
-# It begins where the cluster as a whole is this full at its 99th percentile.
-_FIRST_USE: Final = 0.68
+# The share of the budget that the search aims for. On the benchmark's clusters hot time varies by about a fifth
+# between draws, so this leaves two deviations.
+_AIM: Final = 0.7
+# The search ends when a cluster that fails is within this share of one that passes. Draws differ by about as much.
+_TOLERANCE: Final = 0.03
 # Until two replays say otherwise, hot time is taken to fall with this power of the number of nodes.
-_USUAL_STEEPNESS: Final = 12
-# After a pod found no room the cluster grows by this share, and by twice as much each further time.
-_FIRST_GROWTH: Final = 0.03
+_USUAL_STEEPNESS: Final = 10
 # A replay stops at this many budgets. Short of that, its figure is worth having for the next guess.
-_HOPELESS: Final = 4
+_HOPELESS: Final = 3
 
 
 class Trial(NamedTuple):
@@ -32,11 +35,14 @@ class Trial(NamedTuple):
     # The share of the later node-minutes. In a replay that stopped early, of those up to then.
     hot: float
     placed_all: bool
-    # Each pod's node, if the replay ran to its end.
-    placements: IntArray | None = None
 
     def passes(self, budget: float) -> bool:
         return self.placed_all and self.hot <= budget
+
+
+class Found(NamedTuple):
+    trial: Trial
+    largest_first: bool
 
 
 class _Stopped(Exception):
@@ -46,59 +52,83 @@ class _Stopped(Exception):
 
 @dataclass(frozen=True)
 class Search:
-    """Over the nodes of one pool."""
+    """Over the nodes of one pool. `tell` gets each replay's result, and None at each of its steps."""
 
     scenario: Scenario
     policy: Policy
     budget: float
     seed: int = 0
     spread: bool | None = None
+    least: int = 1
+    draws: int = 2
+    tell: Callable[[Trial | None], None] = lambda _: None
 
-    def run(self, on_trial: Callable[[Trial | None], None] = lambda _: None) -> Trial:
-        """The smallest trial that passed, or else the largest. `on_trial` gets None at each step of a replay."""
-        least, first, most = self._range()
-        trials: list[Trial] = []
-        count: int | None = first
-        while count is not None:
-            trials.append(self.attempt(count, lambda: on_trial(None)))
-            on_trial(trials[-1])
-            count = next_count(trials, self.budget, least, most)
-        return min((trial for trial in trials if trial.passes(self.budget)), default=max(trials))
+    def run(self) -> Found:
+        """A trial that passed, or else the largest. Its hot time is that of the draw `seed`."""
+        weights = node_weights(self.scenario)
 
-    def attempt(self, count: int, on_step: Callable[[], None] = lambda: None) -> Trial:
-        scenario = with_nodes(self.scenario, balanced_nodes(self.scenario, count))
-        simulation = Simulation(scenario, self.policy, seed=self.seed, spread=self.spread)
+        def cost(found: Found) -> tuple[bool, float]:
+            nodes = pick_nodes(self.scenario, found.trial.nodes, found.largest_first)
+            return not found.trial.passes(self.budget), round(float(weights[nodes].sum()), 6)
+
+        # Large nodes pack better, and small ones can come closer to what is needed.
+        mixed = weights.max() > (1 + _TOLERANCE) * weights.min()
+        trial, largest_first = min(map(self._fewest, (True, False) if mixed else (True,)), key=cost)
+        count, most, draw = trial.nodes, self._range(largest_first)[2], self.seed + 1000
+        while trial.passes(self.budget) or count > trial.nodes:
+            for seed in (*range(draw, draw := draw + self.draws - 1), self.seed):
+                if not (trial := self.attempt(count, largest_first, seed)).passes(self.budget):
+                    break
+            else:
+                break
+            count = min(math.ceil(count * (1 + _TOLERANCE)), most)
+        return Found(trial, largest_first)
+
+    def attempt(self, count: int, largest_first: bool, seed: int) -> Trial:
+        scenario = with_nodes(self.scenario, pick_nodes(self.scenario, count, largest_first))
+        simulation = Simulation(scenario, self.policy, seed=seed, spread=self.spread)
         hot, hopeless = 0, _HOPELESS * self.budget * count * (scenario.steps - scenario.warmup_steps)
 
         def stop_if_lost() -> None:
             nonlocal hot
-            on_step()
+            self.tell(None)
             judged = simulation.step + 1 - scenario.warmup_steps
             hot += _hot_nodes(simulation) if judged > 0 else 0
             if simulation.unplaced or hot > hopeless:
                 raise _Stopped(Trial(count, hot / count / max(judged, 1), not simulation.unplaced))
 
         try:
-            outcome = simulation.run(stop_if_lost)
+            figures = simulation.run(stop_if_lost).figures
+            trial = Trial(count, figures.hot_node_minutes / figures.node_minutes, True)
         except _Stopped as stopped:
-            return stopped.trial
-        return Trial(count, outcome.figures.hot_node_minutes / outcome.figures.node_minutes, True, outcome.placements)
+            trial = stopped.trial
+        self.tell(trial)
+        return trial
 
-    def _range(self) -> tuple[int, int, int]:
+    def _fewest(self, largest_first: bool) -> Found:
+        least, first, most = self._range(largest_first)
+        trials, aim = list[Trial](), _AIM * self.budget
+        count: int | None = first
+        while count is not None:
+            trials.append(self.attempt(count, largest_first, self.seed + 100 + len(trials)))
+            count = next_count(trials, aim, least, most)
+        passed = [trial for trial in trials if trial.passes(aim)] or [t for t in trials if t.passes(self.budget)]
+        best = min(passed, default=max(trials))
+        # Where room is what binds, the next draw's gaps may fall worse.
+        if passed and not max((trial for trial in trials if trial < best), default=best).placed_all:
+            best = best._replace(nodes=min(int(best.nodes * (1 + _TOLERANCE / 2)), most))
+        return Found(best, largest_first)
+
+    def _range(self, largest_first: bool) -> tuple[int, int, int]:
         """The fewest nodes that could do, where to begin, and where to give up."""
-        scenario, running = self.scenario, pods_running(self.scenario)
-        free = running * ~scenario.workload_pinned[:, None]
-        asked = used = 0.0
-        for request, use, size in (
-            (scenario.cpu_request, scenario.cpu, scenario.node_cpu),
-            (scenario.mem_request, scenario.mem, scenario.node_mem),
-        ):
-            asked = max(asked, (request @ free).max() / size.max())
-            used = max(used, np.percentile((running * use).sum(axis=0)[scenario.warmup_steps :], 99) / size.mean())
-        least = max(math.ceil(asked - 1e-9), len(np.unique(scenario.node_zone)))
-        first = max(least, round(used / _FIRST_USE))
-        most = min(4 * max(first, scenario.nodes), LIMITS["nodes"], MAX_CELLS // scenario.steps)
-        return min(least, most), min(first, most), most
+        scenario = self.scenario
+        limit = most_rows("nodes", scenario.steps)
+        nodes = pick_nodes(scenario, limit, largest_first)
+        sizes = np.maximum(*(np.cumsum(size[nodes]) / size.mean() for size in (scenario.node_cpu, scenario.node_mem)))
+        asked, used = (int(np.searchsorted(sizes, need - 1e-9)) + 1 for need in demand(scenario, busiest))
+        least = max(asked, self.least)
+        most = min(4 * max(least, used, scenario.nodes), limit)
+        return min(least, most), min(max(least, used), most), most
 
 
 def next_count(trials: list[Trial], budget: float, least: int, most: int) -> int | None:
@@ -110,7 +140,7 @@ def next_count(trials: list[Trial], budget: float, least: int, most: int) -> int
     if high - low <= (step if high <= most else 1):
         return None
     if failed and not max(failed).placed_all:
-        grown = math.ceil(low * (1 + _FIRST_GROWTH * 2 ** (sum(not trial.placed_all for trial in failed) - 1)))
+        grown = math.ceil(low * (1 + _TOLERANCE * 2 ** (sum(not trial.placed_all for trial in failed) - 1)))
         guess = grown if high > most else (low + high) // 2
     else:
         guess = _where_budget_is_met([trial for trial in trials if trial.placed_all], budget, low, high, most)
@@ -130,17 +160,18 @@ def _where_budget_is_met(trials: list[Trial], budget: float, low: int, high: int
     return round(nodes * math.exp(change))
 
 
-def balanced_nodes(scenario: Scenario, count: int) -> IntArray:
+def pick_nodes(pool: Scenario, count: int, largest_first: bool = True) -> IntArray:
     """So many nodes, taken from each zone in turn. A zone that runs out repeats its nodes."""
-    zones = [np.flatnonzero(scenario.node_zone == zone) for zone in dict.fromkeys(scenario.node_zone.tolist())]
-    each_zone = [np.resize(nodes, -(-count // len(zones))) for nodes in zones]
-    return np.stack(each_zone, axis=1).ravel()[:count]
+    order = np.argsort(node_weights(pool) * (-1 if largest_first else 1), kind="stable")
+    zones = [order[pool.node_zone[order] == zone] for zone in np.unique(pool.node_zone)]
+    by_zone = [np.resize(nodes, -(-count // len(zones))) for nodes in zones]
+    return np.stack(by_zone, axis=1).ravel()[:count]
 
 
 def _hot_nodes(simulation: Simulation) -> int:
-    scenario = simulation.scenario
-    running = np.flatnonzero(simulation.node_of != NO_NODE)
-    nodes, workloads = simulation.node_of[running], scenario.pod_workload[running]
+    scenario, node_of = simulation.scenario, simulation.node_of
+    running = np.flatnonzero(node_of != NO_NODE)
+    nodes, workloads = node_of[running], scenario.pod_workload[running]
     cpu, memory = (
         np.bincount(nodes, use[workloads, simulation.step], scenario.nodes) for use in (scenario.cpu, scenario.mem)
     )

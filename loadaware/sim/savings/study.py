@@ -1,27 +1,57 @@
-"""The cluster as it is, and the smallest that our placement, the proposed requests, or both would allow."""
+"""The cluster as it is, and the smallest that the proposed requests, our placement, or both would allow."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import partial
-from typing import Final, NamedTuple
+from typing import Any, Final, NamedTuple
 
 import numpy as np
 
-from loadaware.base.arrays import BoolArray, IntArray
+from loadaware.base.arrays import FloatArray, IntArray
 from loadaware.base.errors import ConfigError
-from loadaware.sim.replay.figures import measure, stays_of
-from loadaware.sim.replay.policies import STOCK, Policy, baseline
+from loadaware.base.findings import listing
+from loadaware.core.cluster.hot import DEFAULT_THRESHOLDS
+from loadaware.sim.replay.autoscaler import Autoscaler
+from loadaware.sim.replay.figures import Figures, measure, stays_of
+from loadaware.sim.replay.policies import STOCK, Policy, baseline, with_eviction, with_floor
 from loadaware.sim.replay.resizing import with_nodes
 from loadaware.sim.replay.scenario import NO_NODE, Scenario
 from loadaware.sim.replay.simulation import Simulation
 from loadaware.sim.replay.workers import run_all
-from loadaware.sim.savings.advice import Advice, Rules, advise
-from loadaware.sim.savings.search import Search, Trial, balanced_nodes
+from loadaware.sim.savings.advice import Advice, Rules, advise, unplaced
+from loadaware.sim.savings.pools import SAMPLE_WORK, Pool, Sample, in_pools, node_weights, split, work_of
+from loadaware.sim.savings.search import Found, Search, Trial, pick_nodes
 
-NOW, PLACEMENT, REQUESTS, BOTH = "now", "placement", "requests", "both"
-TITLES: Final = {NOW: "Now", PLACEMENT: "loadaware alone", REQUESTS: "Proposed requests alone", BOTH: "Both"}
-_MOST_POOLS: Final = 200
+
+class Row(NamedTuple):
+    name: str
+    title: str
+    # Which requests it has, and whether loadaware places the pods.
+    requests: str
+    ours: bool
+
+
+_PRESENT, _PROPOSED, _MEAN = "present", "proposed", "mean"
+NOW: Final = Row("now", "Now", _PRESENT, False)
+# Each list is in order of effort, so that of two rows with one cost the easier is the better.
+FIXED: Final = (
+    Row("stock", "Resizing alone", _PRESENT, False),
+    Row("requests", "Proposed requests alone", _PROPOSED, False),
+    Row("placement", "loadaware alone", _PRESENT, True),
+    BOTH := Row("both", "Both", _PROPOSED, True),
+)
+AUTOSCALED: Final = (
+    Row("today", "Today", _PRESENT, False),
+    Row("requests", "Proposed requests alone", _PROPOSED, False),
+    Row("floor", "loadaware's floor alone", _PRESENT, True),
+    Row("both", "Both", _PROPOSED, True),
+    Row("mean", "Both, with CPU at its mean", _MEAN, True),
+)
+# Small clusters vary the most between draws, and are the cheapest to replay.
+_LEAST_DRAWS, _MOST_DRAWS = 2, 8
+# Enough recorded nodes to give the share of hot time.
+_NODES_MEASURED: Final = 500
 
 # A line on a replay that has ended, or nothing while one runs.
 Tell = Callable[[str], None]
@@ -41,16 +71,20 @@ class Question(NamedTuple):
     survive: Loss = Loss.nothing
     seed: int = 0
     spread: bool = False
+    autoscaler: Autoscaler = Autoscaler.none
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Option:
-    name: str
-    # Indexes into the scenario's nodes, where one may stand for several. None if no number of nodes would do.
-    nodes: IntArray | None
-    # Of the node-minutes that were replayed, which leave out the spare nodes.
+    row: Row
+    # By node of the scenario: how many like it run, on average. None if no number of nodes would do.
+    counts: FloatArray | None
+    # Of the node-minutes that were replayed, which leave out spare nodes and those of oversized pods.
     hot: float
-    placed_all: bool
+    placed_all: bool = True
+    # With an autoscaler: the percentages of pods that move in a day, and of pods' time that is spent waiting.
+    moved: float = 0.0
+    waiting: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -58,136 +92,182 @@ class Study:
     scenario: Scenario
     question: Question
     advice: list[Advice]
-    options: dict[str, Option]
+    # Each begins with the cluster as it is. Without an autoscaler the second is empty.
+    fixed: list[Option]
+    autoscaled: list[Option]
     # The scenario with the proposed requests and the fewest nodes.
     resized: Scenario | None
     notes: list[str]
 
 
-class _Pool(NamedTuple):
-    name: str
-    nodes: IntArray
-    # Its nodes and pods, with the present requests and with the proposed ones.
-    present: Scenario
-    advised: Scenario
-
-
-class _Found(NamedTuple):
-    trial: Trial
-    notes: tuple[str, ...] = ()
-
-
-def study(scenario: Scenario, question: Question, *, jobs: int = 1, tell: Tell = lambda _: None) -> Study:
-    if not scenario.warmup_steps:
+def study(recorded: Scenario, question: Question, *, jobs: int = 1, tell: Tell = lambda _: None) -> Study:
+    if not recorded.warmup_steps:
         raise ConfigError("the scenario has no warm-up to learn requests from; give --warmup")
-    if question.survive is Loss.zone and len(np.unique(scenario.node_zone)) < 2:
+    if question.survive is Loss.zone and len(np.unique(recorded.node_zone)) < 2:
         raise ConfigError("--survive zone needs a scenario with at least two zones")
-    if (count := len(np.unique(scenario.node_pool))) > _MOST_POOLS:
-        raise ConfigError(f"{count:,} pools are more than the limit of {_MOST_POOLS}")
-    as_it_is, scenario = partial(_as_it_is, scenario, question), _in_pools(scenario)
-    advice, advised = advise(scenario, question.rules)
-    names = np.unique(scenario.workload_pool[scenario.pod_workload[~_pinned_pods(scenario)]]).tolist()
-    if not names:
-        raise ConfigError("every pod of the scenario is pinned to its node, so there is nothing to place")
-    pools = [_pool(name, scenario, advised) for name in names]
-    idle = np.flatnonzero(~np.isin(scenario.node_pool, names))
+    scenario = in_pools(recorded)
+    tell(f"Learning the requests of {len(scenario.cpu):,} workloads")
+    advice, proposed, mean = advise(scenario, question.rules)
+    pools = split({_PRESENT: unplaced(scenario), _PROPOSED: proposed, _MEAN: mean}, question.budget)
+    idle = np.flatnonzero(~np.isin(scenario.node_pool, [pool.name for pool in pools]))
+    # The nodes that no replay decides.
+    kept = np.concatenate([idle, *(pool.own_nodes for pool in pools)])
+    notes = list(_notes(scenario, pools, len(idle), question))
+    replayed = [pool for pool in pools if _has_pods_to_place(pool.samples[_PRESENT].scenario)]
+    work = sum(work_of(pool.samples[_PRESENT].scenario) for pool in replayed)
+    draws = int(np.clip(2 * SAMPLE_WORK // max(work, 1), _LEAST_DRAWS, _MOST_DRAWS))
+    scaled = AUTOSCALED if question.autoscaler is not Autoscaler.none else ()
 
-    # The longest searches go first, so that the processes end together.
-    work = [(name, pool) for name in (PLACEMENT, BOTH, REQUESTS) for pool in pools]
-    *found, now = run_all([*(partial(_find, name, pool, question) for name, pool in work), as_it_is], jobs, tell)
-    options = {NOW: Option(NOW, np.arange(scenario.nodes), now.trial.hot, now.trial.placed_all)}
-    for name in (PLACEMENT, REQUESTS, BOTH):
-        trials = [each.trial for (of, _), each in zip(work, found, strict=True) if of == name]
-        options[name] = _option(name, list(zip(pools, trials, strict=True)), idle, question)
+    # Ours take the longest and go first, so that the processes end together.
+    tasks: dict[tuple[str, Row, str], Callable[[Tell], Any]] = {}
+    for kind, rows, run in (("fixed", FIXED, partial(_search, draws)), ("autoscaled", scaled, _autoscale)):
+        for row, pool in ((row, pool) for row in reversed(rows) for pool in replayed):
+            title = f"{row.title}, pool {pool.name}" if pool.name else row.title
+            title += " (a sample)" * (pool.sampled_share < 1)
+            tasks[kind, row, pool.name] = partial(run, title, row, pool.samples[row.requests], question)
+    for pool in () if recorded.recorded else replayed:
+        tasks["now", NOW, pool.name] = partial(_replay_as_it_is, pool.samples[_PRESENT].scenario, question)
+    results = dict(zip(tasks, run_all(list(tasks.values()), jobs, tell), strict=True))
 
-    notes = [note for each in found for note in each.notes]
-    if len(idle):
-        notes.append(f"{len(idle):,} nodes are in pools that run only DaemonSets and static pods, and are kept.")
-    if question.survive is Loss.zone:
-        lone = [pool.name for pool in pools if len(np.unique(pool.present.node_zone)) < 2]
-        notes += [f"The pool {name} is in one zone, and would be lost with it." for name in lone]
-    fewest = options[BOTH].nodes
-    return Study(scenario, question, advice, options, None if fewest is None else with_nodes(advised, fewest), notes)
-
-
-def _pinned_pods(scenario: Scenario) -> BoolArray:
-    return scenario.workload_pinned[scenario.pod_workload]
-
-
-def _in_pools(scenario: Scenario) -> Scenario:
-    """A workload that names no pool stays in the one where most of its pods ran, or else in the largest."""
-    pools, pool_of_node, sizes = np.unique(scenario.node_pool, return_inverse=True, return_counts=True)
-    votes = np.tile(sizes / (scenario.nodes + 1), (len(scenario.cpu), 1))
-    known = scenario.pod_node != NO_NODE
-    np.add.at(votes, (scenario.pod_workload[known], pool_of_node[scenario.pod_node[known]]), 1)
-    settled = (scenario.workload_pool != "") | scenario.workload_pinned
-    return replace(scenario, workload_pool=np.where(settled, scenario.workload_pool, pools[votes.argmax(axis=1)]))
-
-
-def _pool(name: str, present: Scenario, advised: Scenario) -> _Pool:
-    nodes = np.flatnonzero(present.node_pool == name)
-    pods = np.flatnonzero(_pinned_pods(present) | (present.workload_pool[present.pod_workload] == name))
-
-    def narrowed(whole: Scenario) -> Scenario:
-        """Without the other pools' workloads, which every replay would pay for."""
-        part = with_nodes(whole.along("pods", pods), nodes).along("containers", pods[:0])
-        rows, row_of_pod = np.unique(part.pod_workload, return_inverse=True)
-        return replace(part.along("workloads", rows), pod_workload=row_of_pod)
-
-    return _Pool(name, nodes, narrowed(present), narrowed(advised))
+    now = [_as_recorded(recorded)] if recorded.recorded else [results["now", NOW, pool.name] for pool in replayed]
+    hot = sum(part.hot_node_minutes for part in now) / max(sum(part.node_minutes for part in now), 1)
+    fixed, resized = [Option(NOW, np.ones(scenario.nodes), hot, not any(part.unplaced_pods for part in now))], None
+    for row in FIXED:
+        found: list[tuple[Pool, Found]] = [(pool, results["fixed", row, pool.name]) for pool in replayed]
+        failed = [(pool, trial) for pool, (trial, _) in found if not trial.passes(question.budget)]
+        for pool, trial in failed:
+            where = f"{row.title}, pool {pool.name}" if pool.name else row.title
+            notes.append(f"{where}: no number of nodes would do. {_describe(trial, question.budget)}.")
+        nodes = np.concatenate([*(_whole_pool(scenario, pool, row, result, question) for pool, result in found), kept])
+        trials = [trial for _, (trial, _) in found]
+        hot = sum(trial.hot * trial.nodes for trial in trials) / max(sum(trial.nodes for trial in trials), 1)
+        counts = None if failed else np.bincount(nodes, minlength=scenario.nodes).astype(float)
+        fixed.append(Option(row, counts, hot, all(trial.placed_all for trial in trials)))
+        if row is BOTH and not failed:
+            resized = _resized(proposed, nodes, pools)
+    autoscaled = [
+        _autoscaled_option(row, scenario, kept, [(pool, *results["autoscaled", row, pool.name]) for pool in replayed])
+        for row in scaled
+    ]
+    return Study(scenario, question, advice, fixed, autoscaled, resized, notes)
 
 
-def _find(name: str, pool: _Pool, question: Question, tell: Tell) -> _Found:
-    scenario = pool.advised if name in (REQUESTS, BOTH) else pool.present
-    stock = Search(scenario, baseline(STOCK), question.budget, question.seed, question.spread)
-    title = f"{TITLES[name]}, pool {pool.name}" if pool.name else TITLES[name]
-    search = stock if name == REQUESTS else replace(stock, policy=question.ours)
-    trial = search.run(lambda trial: tell(f"{title}: {_describe(trial, question.budget)}" if trial else ""))
-    return _Found(trial, tuple(_notes_on(name, title, trial, stock, tell)))
+def _has_pods_to_place(scenario: Scenario) -> bool:
+    return not scenario.workload_pinned[scenario.pod_workload].all()
 
 
-def _notes_on(name: str, title: str, trial: Trial, stock: Search, tell: Tell) -> Iterator[str]:
-    if not trial.passes(stock.budget):
-        yield f"{title}: no number of nodes would do. {_describe(trial, stock.budget)}."
-    elif name == PLACEMENT and stock.attempt(trial.nodes, lambda: tell("")).passes(stock.budget):
-        yield f"{title}: the stock scheduler also manages on these {trial.nodes:,} nodes, so placement saves none."
+def _notes(scenario: Scenario, pools: list[Pool], idle: int, question: Question) -> Iterator[str]:
+    if idle:
+        yield f"{idle:,} nodes are in pools that run only DaemonSets and static pods, and are kept."
+    for pool in pools:
+        sample, name = pool.samples[_PRESENT].scenario, f"The pool {pool.name}" if pool.name else "The cluster"
+        if sample.steps < scenario.steps or pool.sampled_share < 1:
+            hours = (sample.steps - sample.warmup_steps) * sample.step_seconds / 3600
+            yield (
+                f"{name} is too large to replay whole: its figures are scaled up from a sample of "
+                f"{pool.sampled_share:.1%} of its workloads, over its busiest {hours:.0f} h. The advice uses all data."
+            )
+        if len(pool.own_nodes):
+            yield (
+                f"Each pod of {listing(sorted(set(scenario.workload_name[pool.oversized].tolist())))} nearly fills "
+                f"a node by itself. Every row gives them {len(pool.own_nodes):,} of their own, and does not count "
+                "those nodes' hot time: larger nodes would cure it."
+            )
+        too_large = (sample.cpu_request > sample.node_cpu.max()) | (sample.mem_request > sample.node_mem.max())
+        if too_large.any():
+            yield f"No node can hold the present requests of {listing(sample.workload_name[too_large].tolist())}."
+        if question.survive is Loss.zone and len(np.unique(scenario.node_zone[pool.nodes])) < 2:
+            yield f"{name} is in one zone, and would be lost with it."
 
 
-def _as_it_is(scenario: Scenario, question: Question, tell: Tell) -> _Found:
-    if (scenario.pod_node != NO_NODE).all():
-        figures = measure("", "", scenario, stays_of(scenario, scenario.pod_node)).figures
-    else:
-        stock = Simulation(scenario, baseline(STOCK), seed=question.seed, spread=question.spread)
-        figures = stock.run(lambda: tell("")).figures
-    return _Found(Trial(scenario.nodes, figures.hot_node_minutes / figures.node_minutes, not figures.unplaced_pods))
+def _search(draws: int, title: str, row: Row, sample: Sample, question: Question, tell: Tell) -> Found:
+    def show(trial: Trial | None) -> None:
+        tell(f"{title}: {_describe(trial, question.budget)}" if trial else "")
+
+    # With spares, this is what must be left after the loss, and the spares then cover the zones.
+    least = len(np.unique(sample.scenario.node_zone)) if question.survive is Loss.nothing else 1
+    policy = question.ours if row.ours else baseline(STOCK)
+    return Search(sample.scenario, policy, question.budget, question.seed, question.spread, least, draws, show).run()
 
 
 def _describe(trial: Trial, budget: float) -> str:
+    nodes = f"On {trial.nodes:,} node{'s' * (trial.nodes != 1)}"
     if not trial.placed_all:
-        return f"On {trial.nodes:,} nodes a pod found no room"
-    return f"On {trial.nodes:,} nodes {trial.hot:.2%} of the time is hot" + (", too much" if trial.hot > budget else "")
+        return f"{nodes} a pod found no room"
+    return f"{nodes} {trial.hot:.2%} of the time is hot" + (", too much" if trial.hot > budget else "")
 
 
-def _option(name: str, results: list[tuple[_Pool, Trial]], idle: IntArray, question: Question) -> Option:
-    trials = [trial for _, trial in results]
-    hot = float(np.average([each.hot for each in trials], weights=[each.nodes for each in trials]))
-    nodes = None
-    if all(each.passes(question.budget) for each in trials):
-        kept = (pool.nodes[_with_spares(pool.present, trial.nodes, question.survive)] for pool, trial in results)
-        nodes = np.concatenate([*kept, idle])
-    return Option(name, nodes, hot, all(each.placed_all for each in trials))
-
-
-def _with_spares(pool: Scenario, needed: int, survive: Loss) -> IntArray:
-    """Enough nodes that, after the worst loss, there are still as many, as many cores and as much memory as needed."""
-    if survive is Loss.nothing or (survive is Loss.zone and len(np.unique(pool.node_zone)) < 2):
-        return balanced_nodes(pool, needed)
-    sizes = np.stack([np.ones(pool.nodes), pool.node_cpu, pool.node_mem])
-    wanted, count = sizes[:, balanced_nodes(pool, needed)].sum(axis=1), needed
-    zone_of = np.unique(pool.node_zone, return_inverse=True)[1]
+def _whole_pool(scenario: Scenario, pool: Pool, row: Row, found: Found, question: Question) -> IntArray:
+    """The nodes that the sample's answer comes to, with enough spares that the worst loss leaves as much."""
+    sample, scale, _ = pool.samples[row.requests]
+    answer = pick_nodes(sample, found.trial.nodes, found.largest_first)
+    wanted = scale * np.array([sample.node_cpu[answer].sum(), sample.node_mem[answer].sum()])
+    whole = scenario.along("nodes", pool.nodes)
+    zones, zone_of = np.unique(whole.node_zone, return_inverse=True)
+    survive = Loss.nothing if question.survive is Loss.zone and len(zones) < 2 else question.survive
+    count = max(len(zones), int(wanted[0] / whole.node_cpu.max()))
     while True:
-        nodes = balanced_nodes(pool, count := count + 1)
+        nodes = pick_nodes(whole, count, found.largest_first)
         lost_together = zone_of[nodes] if survive is Loss.zone else np.arange(count)
-        left = [each.sum() - np.bincount(lost_together, each).max() for each in sizes[:, nodes]]
+        sizes = whole.node_cpu[nodes], whole.node_mem[nodes]
+        left = [size.sum() - (survive is not Loss.nothing) * np.bincount(lost_together, size).max() for size in sizes]
         if (left >= wanted * (1 - 1e-9)).all():
-            return nodes
+            return pool.nodes[nodes]
+        count += 1
+
+
+def _resized(proposed: Scenario, nodes: IntArray, pools: list[Pool]) -> Scenario:
+    """The last nodes are those of oversized pods. They become pools of their own."""
+    resized = with_nodes(proposed, nodes)
+    node_pool, workload_pool, end = resized.node_pool.astype(object), resized.workload_pool.astype(object), len(nodes)
+    for pool in reversed(pools):
+        node_pool[end - len(pool.own_nodes) : end] = workload_pool[pool.oversized] = f"{pool.name[:400]}+oversized"
+        end -= len(pool.own_nodes)
+    return replace(resized, node_pool=node_pool.astype(str), workload_pool=workload_pool.astype(str))
+
+
+def _as_recorded(scenario: Scenario) -> Figures:
+    part = with_nodes(scenario, np.argsort(scenario.node_name)[:: -(-scenario.nodes // _NODES_MEASURED)])
+    part = part.along("pods", np.flatnonzero(part.pod_node != NO_NODE))
+    return measure("", "", part, stays_of(part, part.pod_node)).figures
+
+
+def _replay_as_it_is(pool: Scenario, question: Question, tell: Tell) -> Figures:
+    return Simulation(pool, baseline(STOCK), seed=question.seed, spread=question.spread).run(lambda: tell("")).figures
+
+
+def _autoscale(title: str, row: Row, sample: Sample, question: Question, tell: Tell) -> tuple[Figures, FloatArray]:
+    """Also gives, for each node of the sample, how many like it the whole pool pays for on average."""
+    scenario = sample.scenario
+    policy = with_floor(with_eviction(question.ours, DEFAULT_THRESHOLDS)) if row.ours else baseline(STOCK)
+    simulation = Simulation(
+        scenario, policy, seed=question.seed, spread=question.spread, autoscaler=question.autoscaler
+    )
+    outcome = simulation.run(lambda: tell(""))
+    tell(f"{title}, with {question.autoscaler}: {outcome.figures.hot_percent:g}% of the time is hot")
+    like, start, end = np.array(outcome.nodes).T
+    steps = np.maximum(end - np.maximum(start, scenario.warmup_steps), 0) / (scenario.steps - scenario.warmup_steps)
+    return outcome.figures, np.bincount(like, steps, scenario.nodes) * sample.mean_scale
+
+
+def _autoscaled_option(
+    row: Row, scenario: Scenario, kept: IntArray, results: list[tuple[Pool, Figures, FloatArray]]
+) -> Option:
+    counts, sums, weights = np.bincount(kept, minlength=scenario.nodes).astype(float), np.zeros(3), 1e-9
+    for pool, figures, paid in results:
+        counts[pool.sampled_nodes] += paid
+        sums += paid.sum() * np.array(
+            [figures.hot_percent / 100, figures.moved_percent_per_day, figures.waiting_percent]
+        )
+        weights += paid.sum()
+    hot, moved, waiting = (sums / weights).tolist()
+    return Option(row, counts, hot, moved=moved, waiting=waiting)
+
+
+def prices_of(scenario: Scenario, by_pool: dict[str, float]) -> FloatArray:
+    """By node, for an hour. A pool's price is that of its mean node, and each node's follows its size."""
+    weights = node_weights(scenario)
+    pools, pool_of = np.unique(scenario.node_pool, return_inverse=True)
+    mean_weights = np.bincount(pool_of, weights) / np.bincount(pool_of)
+    prices: FloatArray = weights * (np.array([by_pool[pool] for pool in pools.tolist()]) / mean_weights)[pool_of]
+    return prices

@@ -3,46 +3,36 @@
 import csv
 import io
 from collections import Counter
-from collections.abc import Callable, Mapping
-from dataclasses import asdict, astuple, dataclass, fields
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, dataclass, fields
+from datetime import UTC, datetime
 from functools import cached_property
-from typing import Any, Final, NamedTuple
+from typing import Any, Final
 
 import numpy as np
 
+from loadaware.base.arrays import FloatArray
 from loadaware.base.findings import listing
 from loadaware.core.cluster.hot import DEFAULT_THRESHOLDS
 from loadaware.sim.objects import GIB
 from loadaware.sim.pages import Bar, Table
 from loadaware.sim.replay.scenario import Names
-from loadaware.sim.replay.summary import describe_scenario, scenario_json, synthetic_notes
-from loadaware.sim.savings.advice import BEST_EFFORT, GUARANTEED, HPA_CPU, HPA_MEMORY, MIB, NO_DATA, Advice
-from loadaware.sim.savings.study import BOTH, NOW, TITLES, Loss, Option, Study
+from loadaware.sim.replay.summary import scenario_json, synthetic_notes
+from loadaware.sim.savings.advice import MIB, Advice, mark_of
+from loadaware.sim.savings.pools import node_weights
+from loadaware.sim.savings.study import Loss, Option, Study, prices_of
 from watcher.snapshot import CPU, MEMORY
 
 _HOURS_A_MONTH: Final = 730
 _DAYS_TO_TRUST: Final = 7
-_MARKS: Final = {
-    HPA_CPU: "an HPA scales on its CPU utilisation, so its CPU request stays",
-    HPA_MEMORY: "an HPA scales on its memory utilisation, so its memory request stays",
-    GUARANTEED: "set its limits to the proposed requests too, so that it stays Guaranteed",
-    BEST_EFFORT: "with requests it becomes Burstable",
-    NO_DATA: "it did not run in the warm-up, so its requests stay",
-}
+# An autoscaler that leaves pods waiting for more of their time, in percent, has not done its job.
+_MOST_WAITING: Final = 1.0
 UNSEEN: Final = (
-    "Replay cannot see latency, throttling, OOM kills, uneven replicas, affinity, taints, volumes, disruption budgets, "
-    "a rollout's surge, or load that the recording did not have. The counts are fixed sizes for the busiest time: "
-    "an autoscaler runs fewer nodes on average."
+    "Replay cannot see latency, uneven replicas, affinity, taints, volumes, disruption budgets, a rollout's surge, "
+    "or load that the recording did not have."
 )
 # A spreadsheet takes a cell that begins so for a formula.
 _FORMULA_STARTS: Final = tuple("=+-@")
-
-
-class Size(NamedTuple):
-    nodes: int
-    cores: float
-    memory: float
-    monthly_cost: float | None
 
 
 @dataclass(frozen=True)
@@ -50,64 +40,88 @@ class Summary:
     source: str
     study: Study
     # A node's price for an hour, by pool. Empty if none was given.
-    prices: Mapping[str, float]
+    prices: dict[str, float]
 
     @property
     def conclusion(self) -> str:
-        now, both = self._size(self.study.options[NOW]), self._size(self.study.options[BOTH])
-        within = f"every pod placed and at most {100 * self.study.question.budget:g}% of node time hot"
-        if now is None or both is None:
-            return f"No number of nodes was found that keeps {within}."
-        fewer, means = now.nodes - both.nodes, "With the proposed requests and loadaware's placement"
-        if fewer <= 0:
-            needs = f"{both.nodes:,} nodes, {-fewer:,} more than it has," if fewer else f"its {now.nodes:,} nodes"
-            return f"{means}, this cluster still needs {needs} to keep {within}."
-        saved = (now.monthly_cost or 0) - (both.monthly_cost or 0)
-        money = f", saving {saved:,.0f} a month" if saved > 0 else ""
-        change = f"{both.nodes:,} nodes would do in place of {now.nodes:,} ({fewer / now.nodes:.0%} fewer{money})"
-        return f"{means}, {change}, with {within}."
+        now, *others = self._headline_options
+        within = f"at most {100 * self.study.question.budget:g}% of node time hot"
+        if (best := self.best) is None:
+            return f"No number of nodes was found that places every pod with {within}."
+        if best is now:
+            return f"Keep the cluster as it is: nothing that was tried costs less than its {self._size(now)}."
+        change = f"{self._size(best)} in place of {self._nodes(now)}, {self._saving(now, best)}"
+        heat = f"{best.hot:.2%} of node time is hot, against {now.hot:.2%} now."
+        lead = "Best" if self._is_cool(best) else f"No row has {within}. Coolest"
+        theirs = [option for option in (now, *others) if not option.row.ours and self._is_cool(option)]
+        if not best.row.ours:
+            credit = "None of this needs loadaware."
+        elif not theirs:
+            credit = "No row without loadaware keeps within the budget of hot time."
+        else:
+            rival = min(theirs, key=self._cost)
+            credit = (
+                f'Against the best row without it, "{rival.row.title}", loadaware makes it {self._saving(rival, best)}.'
+            )
+        return f'{lead} is "{best.row.title}": {change}. {heat} {credit}'
 
-    @property
-    def options(self) -> Table:
-        now, rows = self._size(self.study.options[NOW]), []
-        for option in self.study.options.values():
-            size, cells = self._size(option), ["-"] * (7 if self.prices else 5)
-            if size and now:
-                cells = [f"{size.nodes:,}", f"{size.cores:,.0f}", f"{size.memory / GIB:,.0f}"]
-                cells += ["-" if size.nodes == now.nodes else f"{size.nodes / now.nodes - 1:+.0%}", f"{option.hot:.2%}"]
-                if size.monthly_cost is not None and now.monthly_cost is not None:
-                    cells += [f"{size.monthly_cost:,.0f}", f"{now.monthly_cost - size.monthly_cost:,.0f}"]
-            rows.append([TITLES[option.name], *cells])
-        money = ["Cost a month", "Saved a month"] if self.prices else []
-        return Table(["Cluster", "Nodes", "Cores", "Memory GiB", "Change", "Hot time", *money], rows)
+    @cached_property
+    def best(self) -> Option | None:
+        """The cheapest that keeps within the budget. Failing that, an autoscaler's coolest."""
+        cool = [option for option in self._headline_options if self._is_cool(option)]
+        coolest = min(self.study.autoscaled, key=lambda row: (row.waiting > _MOST_WAITING, row.hot), default=None)
+        return min(cool, key=self._cost, default=coolest)
 
     @property
     def bars(self) -> list[Bar]:
-        counts = {name: len(each.nodes) for name, each in self.study.options.items() if each.nodes is not None}
-        return [Bar(TITLES[name], count, 0, f"{count:,} nodes") for name, count in counts.items()]
+        sized = [option for option in self._headline_options if option.counts is not None]
+        most = max(map(self._cost, sized)) or 1
+        return [
+            Bar(option.row.title, 100 * self._cost(option) / most, 0, f"{self._size(option)}, {option.hot:.2%} hot")
+            for option in sized
+        ]
 
     @property
-    def pools(self) -> Table | None:
-        names, options = np.unique(self.study.scenario.node_pool).tolist(), self.study.options.values()
-        if len(names) < 2:
-            return None
-        counts = [self._count(option, self.study.scenario.node_pool) for option in options]
-        rows = [[name or "(none)", *(f"{each[name]:,}" if each else "-" for each in counts)] for name in names]
-        return Table(["Pool", *TITLES.values()], rows)
+    def clusters(self) -> Iterator[tuple[str, Table]]:
+        """Titles and tables."""
+        study = self.study
+        money = ["Cost a month", "Saved a month"] if self.prices else []
+        if study.autoscaled:
+            headings = ["Cluster", "Mean nodes", "Node-hours", "Cores", "Memory GiB", "Cost change", "Hot time", *money]
+            rows = [
+                [
+                    *self._cells(option, study.autoscaled[0], self._hours),
+                    f"{option.moved:.1f}%",
+                    f"{option.waiting:.2f}%",
+                ]
+                for option in study.autoscaled
+            ]
+            title = f"With {study.question.autoscaler}, over {self._hours:,.0f} h"
+            yield title, Table([*headings, "Pods moved a day", "Pod time waiting"], rows)
+        headings = ["Cluster", "Nodes", "Cores", "Memory GiB", "Cost change", "Hot time", *money]
+        yield (
+            "At a fixed size, for the busiest time",
+            Table(headings, [self._cells(row, study.fixed[0]) for row in study.fixed]),
+        )
+        if len(pools := np.unique(study.scenario.node_pool).tolist()) > 1:
+            counts = [_count(option, study.scenario.node_pool) for option in study.fixed]
+            rows = [
+                [pool or "(none)", *(f"{by_pool.get(pool, 0):,.0f}" if by_pool else "-" for by_pool in counts)]
+                for pool in pools
+            ]
+            yield "Nodes by pool, at a fixed size", Table(["Pool", *(option.row.title for option in study.fixed)], rows)
 
     @cached_property
     def wasteful(self) -> list[Advice]:
-        return self._ranked(
-            lambda each: (each.cpu_request - each.cpu_proposed, each.memory_request - each.memory_proposed)
-        )
+        return self._ranked(lambda row: (row.cpu_request - row.cpu_proposed, row.memory_request - row.memory_proposed))
 
     @cached_property
     def too_small(self) -> list[Advice]:
         # Memory that lacks only the margin is not too little.
-        return self._ranked(lambda each: (each.cpu_proposed - each.cpu_request, each.memory_peak - each.memory_request))
+        return self._ranked(lambda row: (row.cpu_proposed - row.cpu_request, row.memory_peak - row.memory_request))
 
-    def lists(self, most: int) -> list[tuple[str, Table]]:
-        """Titles and tables. With `most` 0, every row."""
+    def lists(self, most: int) -> Iterator[tuple[str, Table]]:
+        """For the terminal. With `most` 0, every row."""
         headings = [
             "Workload",
             "Container",
@@ -118,50 +132,77 @@ class Summary:
             "Memory now",
             "Memory proposed",
         ]
-        headings += ["Days", "CPU passed", "Memory passed"]
-        return [
-            (f"{title} ({len(shown):,} of {len(found):,})", Table(headings, list(map(_advice_row, shown)), texts=3))
-            for title, found in (("Waste the most", self.wasteful), ("Ask too little", self.too_small))
-            if (shown := found[: most or None])
-        ]
+        for title, found in (("Waste the most", self.wasteful), ("Ask too little", self.too_small)):
+            rows = [
+                [
+                    *(row.workload, row.container or "(all)", " ".join(row.marks) or "-", f"{row.pods:,.1f}"),
+                    *map(_millicores, (row.cpu_request, row.cpu_proposed)),
+                    *map(_mebibytes, (row.memory_request, row.memory_proposed)),
+                ]
+                for row in found[: most or None]
+            ]
+            if rows:
+                yield f"{title} ({len(rows):,} of {len(found):,})", Table(headings, rows, texts=3)
 
     @property
-    def settings(self) -> str:
-        question, rules = self.study.question, self.study.question.rules
-        cpu = "its mean" if rules.cpu_percentile is None else f"its percentile {rules.cpu_percentile:g}"
-        room = "no spare nodes" if question.survive is Loss.nothing else f"room for the loss of a {question.survive}"
-        return (
-            f"{describe_scenario(self.source, self.study.scenario, question.seed)}. "
-            f"Placement by {question.ours.title}, "
-            f"{'with' if question.spread else 'without'} the default spreading of replicas; {room}. "
-            f"CPU is requested at {cpu} in the warm-up, and memory at its peak and {100 * rules.memory_margin:g}%. "
-            f"A node is hot above {DEFAULT_THRESHOLDS[CPU]:.0%} of CPU or {DEFAULT_THRESHOLDS[MEMORY]:.0%} of memory. "
-            '"Passed" is the share of the later steps in which a container used more than is proposed.'
+    def containers(self) -> Table:
+        """For the report: all of them, the most wasteful first."""
+        columns: dict[str, Callable[[Advice], str]] = {
+            "Workload": lambda row: row.workload,
+            "Container": lambda row: row.container or "(all)",
+            "Why": _why,
+            "Pods": lambda row: f"{row.pods:,.1f}",
+            "CPU now": lambda row: _millicores(row.cpu_request),
+            "CPU proposed": lambda row: _millicores(row.cpu_proposed),
+            "CPU with the floor only": lambda row: _millicores(row.cpu_with_floor),
+            "CPU limit": lambda row: _millicores(row.cpu_limit),
+            "Memory now": lambda row: _mebibytes(row.memory_request),
+            "Memory proposed": lambda row: _mebibytes(row.memory_proposed),
+            "Memory limit": lambda row: _mebibytes(row.memory_limit),
+            "Memory peak": lambda row: _mebibytes(row.memory_peak),
+            "Days learned": lambda row: f"{row.days:.1f}",
+            "Later over CPU": lambda row: _share(row.cpu_passed_percent),
+            "Later over memory": lambda row: _share(row.memory_passed_percent),
+        }
+        if not self.study.autoscaled:
+            del columns["CPU with the floor only"]
+        ordered = {id(row): row for row in (*self.wasteful, *self.too_small, *self.study.advice)}.values()
+        return Table(list(columns), [[cell(row) for cell in columns.values()] for row in ordered], texts=3)
+
+    @property
+    def settings(self) -> dict[str, str]:
+        scenario, question, rules = self.study.scenario, self.study.question, self.study.question.rules
+        start, later, end = (
+            f"{datetime.fromtimestamp(scenario.time_of(step), UTC):%Y-%m-%d %H:%M}"
+            for step in (0, scenario.warmup_steps, scenario.steps)
         )
+        prices = ", ".join(f"{price:g} in {pool}" if pool else f"{price:g}" for pool, price in self.prices.items())
+        spares = "no spare nodes" if question.survive is Loss.nothing else f"room for the loss of a {question.survive}"
+        priced = f"{prices} for an hour of a mean node, in the currency of --node-price. A month has {_HOURS_A_MONTH} h"
+        spreading = f"{'with' if question.spread else 'without'} the default spreading"
+        return {
+            "Scenario": f"{self.source}, with {len(scenario.cpu):,} workloads; seed {question.seed}",
+            "Dates": f"requests are learned from {start} to {later} UTC, and tried from then to {end} UTC",
+            "Requests": f"CPU at its percentile {rules.cpu_percentile:g}, and memory at its peak and "
+            f"{100 * rules.memory_margin:g}%. No limit is lowered",
+            "Placement": f"{question.ours.title}, {spreading}; {spares}",
+            "Hot": f"above {DEFAULT_THRESHOLDS[CPU]:.0%} of a node's allocatable CPU or "
+            f"{DEFAULT_THRESHOLDS[MEMORY]:.0%} of its memory. The budget is {100 * question.budget:g}% of node time",
+            "Prices": priced if prices else "none were given (--node-price), so cost follows the nodes' size",
+        }
 
-    @property
+    @cached_property
     def notes(self) -> list[str]:
-        scenario, advice, now = self.study.scenario, self.study.advice, self.study.options[NOW]
-        notes = list(self.study.notes)
-        if not now.placed_all:
+        scenario, advice, notes = self.study.scenario, self.study.advice, list(self.study.notes)
+        if not self.study.fixed[0].placed_all:
             notes.append("Now: some pods found no room, so the hot time in that row is too low.")
-        if passed := [each for each in advice if each.memory_passed_percent]:
-            passed.sort(key=lambda each: each.memory_proposed / (each.later_memory_peak or 1))
-            names = listing([f"{_name(each)} ({_mebibytes(each.later_memory_peak or 0)})" for each in passed])
+        if self.study.autoscaled:
+            both, mean = self.study.autoscaled[-2:]
             notes.append(
-                f"{len(passed):,} of {len(advice):,} containers later used more memory than is proposed: {names}."
+                f'Against "Both", CPU at its mean is {self._saving(both, mean)}. Use it only with the floor enforced: '
+                "without that, the autoscaler shrinks the pool until it is hot. The CSV has it as cpu_with_floor."
             )
-        # The tables show no limits, and a Guaranteed container's mark speaks of them already.
-        raised = [
-            each for each in advice if each.memory_limit_proposed > each.memory_limit and GUARANTEED not in each.marks
-        ]
-        if raised:
-            names = listing([f"{_name(each)} ({_mebibytes(each.memory_limit_proposed)})" for each in raised])
-            notes.append(
-                f"{len(raised):,} containers need a higher memory limit too, to stay Burstable or to hold their peak: "
-                f"{names}."
-            )
-        if (days := max(each.days for each in advice)) < _DAYS_TO_TRUST:
+        if (days := max(row.days for row in advice)) < _DAYS_TO_TRUST:
             notes.append(f"The requests rest on at most {24 * days:.0f} h, and miss weekly peaks: record more.")
         alike = (scenario.cpu_request == scenario.cpu_limit) & (scenario.mem_request == scenario.mem_limit)
         if unsure := np.count_nonzero(alike & (scenario.cpu_limit > 0) & (scenario.workload_qos == "")):
@@ -169,17 +210,34 @@ class Summary:
                 f"{unsure:,} workloads request their limits, and the file does not give their QoS class. "
                 "If they are Guaranteed, these requests make them Burstable."
             )
-        marks = Counter(mark for each in advice for mark in each.marks)
-        notes += [f"Marked {mark} ({count:,}): {_MARKS[mark]}." for mark, count in marks.items()]
+        for mark, count in Counter(mark for row in advice for mark in row.marks).most_common():
+            keeps, why = mark_of(mark)
+            kept = f", so its {' and '.join(keeps).replace(CPU, 'CPU')} stay{'s' * (len(keeps) == 1)}" if keeps else ""
+            names = listing([_name(row, mark) for row in advice if mark in row.marks])
+            notes.append(f"Marked {mark} ({count:,}): {why}{kept}. See {names}.")
+        cores = sum(row.pods * max(row.cpu_request - (row.cpu_if_burstable or np.inf), 0) for row in advice)
+        size = sum(row.pods * max(row.memory_request - (row.memory_if_burstable or np.inf), 0) for row in advice)
+        if cores or size:
+            notes.append(
+                f"Giving up the Guaranteed class would free {cores:,.1f} more cores and {size / GIB:,.1f} GiB."
+            )
         return notes + synthetic_notes(scenario)
 
     def as_json(self) -> dict[str, Any]:
         question = self.study.question
+        now, stock, requests, placement, both = map(self._option_json, self.study.fixed)
         return {
             "conclusion": self.conclusion,
-            "options": [self._option_json(option) for option in self.study.options.values()],
-            "wasteful": [{"workload": each.workload, "container": each.container} for each in self.wasteful],
-            "too_small": [{"workload": each.workload, "container": each.container} for each in self.too_small],
+            "best": self.best.row.name if self.best else None,
+            "options": [now, placement, requests, both],
+            "stock": stock,
+            "autoscaled": [
+                self._option_json(option)
+                | {"moved_percent_per_day": round(option.moved, 1), "waiting_percent": round(option.waiting, 3)}
+                for option in self.study.autoscaled
+            ],
+            "wasteful": [{"workload": row.workload, "container": row.container} for row in self.wasteful],
+            "too_small": [{"workload": row.workload, "container": row.container} for row in self.too_small],
             "containers": list(map(asdict, self.study.advice)),
             "scenario": scenario_json(self.source, self.study.scenario),
             "settings": {
@@ -189,6 +247,8 @@ class Summary:
                 "memory_margin_percent": 100 * question.rules.memory_margin,
                 "seed": question.seed,
                 "spread": question.spread,
+                "autoscaler": question.autoscaler.value,
+                "node_prices": self.prices,
             },
             "notes": [*self.notes, UNSEEN],
         }
@@ -196,33 +256,70 @@ class Summary:
     def as_csv(self) -> str:
         """One row for each container."""
         text = io.StringIO()
-        writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
-        writer.writerow(field.name for field in fields(Advice))
-        for workload, container, *figures, marks in map(astuple, self.study.advice):
-            writer.writerow([_inert(workload), _inert(container), *figures, " ".join(marks)])
+        names = [field.name for field in fields(Advice)]
+        writer = csv.DictWriter(text, names, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
+        writer.writeheader()
+        for row in self.study.advice:
+            texts = {"workload": row.workload, "container": row.container, "marks": " ".join(row.marks)}
+            writer.writerow(vars(row) | {name: _inert(text) for name, text in texts.items()})
         return text.getvalue()
 
-    def _size(self, option: Option) -> Size | None:
-        scenario, nodes = self.study.scenario, option.nodes
-        if nodes is None:
-            return None
-        hourly = sum(self.prices[pool] for pool in scenario.node_pool[nodes].tolist()) if self.prices else None
-        cost = None if hourly is None else round(hourly * _HOURS_A_MONTH, 2)
-        return Size(len(nodes), float(scenario.node_cpu[nodes].sum()), float(scenario.node_mem[nodes].sum()), cost)
+    @property
+    def _headline_options(self) -> list[Option]:
+        return self.study.autoscaled or self.study.fixed
 
-    def _count(self, option: Option, by: Names) -> Counter[str]:
-        return Counter(() if option.nodes is None else by[option.nodes].tolist())
+    @property
+    def _hours(self) -> float:
+        scenario = self.study.scenario
+        return (scenario.steps - scenario.warmup_steps) * scenario.step_seconds / 3600
+
+    @cached_property
+    def _monthly_prices(self) -> FloatArray:
+        """Without prices, figures that only serve to compare."""
+        scenario = self.study.scenario
+        return _HOURS_A_MONTH * (prices_of(scenario, self.prices) if self.prices else node_weights(scenario))
+
+    def _is_cool(self, option: Option) -> bool:
+        works = option.counts is not None and option.placed_all and option.waiting <= _MOST_WAITING
+        return works and option.hot <= self.study.question.budget
+
+    def _cost(self, option: Option) -> float:
+        return round(_total(option, self._monthly_prices), 2)
+
+    def _nodes(self, option: Option) -> str:
+        return f"{_total(option, 1):,.{int(option in self.study.autoscaled)}f}"
+
+    def _size(self, option: Option) -> str:
+        nodes = self._nodes(option)
+        return f"{nodes} node{'s' * (nodes != '1')}{' on average' * bool(self.study.autoscaled)}"
+
+    def _saving(self, before: Option, after: Option) -> str:
+        was, saved = self._cost(before), self._cost(before) - self._cost(after)
+        money = f" ({self._cost(after):,.0f} a month in place of {was:,.0f})" if self.prices else ""
+        return f"{abs(saved) / (was or 1):.0%} {'dearer' if saved < 0 else 'cheaper'}{money}"
+
+    def _cells(self, option: Option, now: Option, hours: float = 0) -> list[str]:
+        scenario, cost, was = self.study.scenario, self._cost(option), self._cost(now)
+        cells = [self._nodes(option), *([f"{_total(option, hours):,.0f}"] if hours else [])]
+        cells += [f"{_total(option, scenario.node_cpu):,.0f}", f"{_total(option, scenario.node_mem) / GIB:,.0f}"]
+        cells += ["-" if cost == was else f"{cost / (was or cost) - 1:+.0%}", f"{option.hot:.2%}"]
+        cells += [f"{cost:,.0f}", f"{was - cost:,.0f}"] if self.prices else []
+        return [option.row.title, *(["-"] * len(cells) if option.counts is None else cells)]
 
     def _option_json(self, option: Option) -> dict[str, Any]:
-        size, scenario = self._size(option), self.study.scenario
+        scenario = self.study.scenario
+        sizes = {"nodes": 1, "node_hours": self._hours, "cores": scenario.node_cpu, "memory": scenario.node_mem}
+        totals = {name: _tidy(_total(option, size)) for name, size in sizes.items()}
+        totals["monthly_cost"] = self._cost(option)
         return {
-            "name": option.name,
-            "title": TITLES[option.name],
-            **(size._asdict() if size else dict.fromkeys(Size._fields)),
+            "name": option.row.name,
+            "title": option.row.title,
+            **(dict.fromkeys(totals) if option.counts is None else totals),
+            **({} if self.prices else {"monthly_cost": None}),
             "hot_percent": round(100 * option.hot, 3),
             "placed_all": option.placed_all,
-            "nodes_by_pool": self._count(option, scenario.node_pool),
-            "nodes_by_zone": self._count(option, scenario.node_zone),
+            "nodes_by_pool": _count(option, scenario.node_pool),
+            "nodes_by_zone": _count(option, scenario.node_zone),
         }
 
     def _ranked(self, gaps: Callable[[Advice], tuple[float, float]]) -> list[Advice]:
@@ -233,29 +330,51 @@ class Summary:
             cpu, memory = gaps(advice)
             return float(max(advice.pods, 0.01) * max(cpu / cores, memory / size))
 
-        return sorted((each for each in self.study.advice if nodes_worth(each) > 0), key=nodes_worth, reverse=True)
+        return sorted((row for row in self.study.advice if nodes_worth(row) > 0), key=nodes_worth, reverse=True)
 
 
-def _advice_row(advice: Advice) -> list[str]:
-    passed = (advice.cpu_passed_percent, advice.memory_passed_percent)
-    return [
-        advice.workload,
-        advice.container or "(all)",
-        " ".join(advice.marks) or "-",
-        f"{advice.pods:,.1f}",
-        *(f"{cores * 1000:.0f}m" for cores in (advice.cpu_request, advice.cpu_proposed)),
-        *map(_mebibytes, (advice.memory_request, advice.memory_proposed)),
-        f"{advice.days:.2g}",
-        *("-" if each is None else f"{each:.3g}%" for each in passed),
-    ]
+def _total(option: Option, by_node: Any) -> float:
+    return 0.0 if option.counts is None else float((option.counts * by_node).sum())
 
 
-def _name(advice: Advice) -> str:
-    return f"{advice.container} of {advice.workload}" if advice.container else advice.workload
+def _tidy(amount: float) -> float:
+    return round(amount) if amount.is_integer() else round(amount, 2)
+
+
+def _count(option: Option, by: Names) -> dict[str, float]:
+    counts = {name: _total(option, by == name) for name in np.unique(by).tolist()}
+    return {name: _tidy(count) for name, count in counts.items() if count}
+
+
+def _why(row: Advice) -> str:
+    parts = [row.why, f"{row.oom_kills:,} OOM kill{'s' * (row.oom_kills != 1)}" if row.oom_kills else ""]
+    if row.memory_limit_proposed > row.memory_limit:
+        parts.append(f"new memory limit {_mebibytes(row.memory_limit_proposed)}")
+    if row.cpu_if_burstable is not None and row.memory_if_burstable is not None:
+        cores, size = _millicores(row.cpu_if_burstable), _mebibytes(row.memory_if_burstable)
+        parts.append(f"as Burstable it could request {cores} and {size}")
+    return "; ".join(filter(None, parts))
+
+
+def _name(row: Advice, mark: str) -> str:
+    detail = {
+        "oom-killed": f" ({row.oom_kills:,} kill{'s' * (row.oom_kills != 1)})",
+        "outgrown": f" ({_mebibytes(row.later_memory_peak or 0)})",
+        "limit-raised": f" ({_mebibytes(row.memory_limit_proposed)})",
+    }
+    return (f"{row.container} of {row.workload}" if row.container else row.workload) + detail.get(mark, "")
+
+
+def _millicores(cores: float) -> str:
+    return f"{cores * 1000:.0f}m" if cores else "none"
 
 
 def _mebibytes(size: float) -> str:
-    return f"{-(-size // MIB):.0f}Mi"
+    return f"{-(-size // MIB):.0f}Mi" if size else "none"
+
+
+def _share(percent: float | None) -> str:
+    return "-" if percent is None else f"{percent:.3g}%"
 
 
 def _inert(name: str) -> str:
