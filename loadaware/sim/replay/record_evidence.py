@@ -226,5 +226,5 @@ class Evidence:
             ("statefulset", "kube_statefulset_replicas"),
         ):
             for series in await source.ask(f"max by (namespace, {kind}) (changes({name}{span})) > 0", end):
-                namespace, target = labels_of(series, "namespace", kind)
-                self._rescalings[namespace, kind, target] += int(series.values[0])
+                namespace, scaled = labels_of(series, "namespace", kind)
+                self._rescalings[namespace, kind, scaled] += int(series.values[0])

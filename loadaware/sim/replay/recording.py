@@ -285,7 +285,7 @@ class Recording:
         cores = [self._nodes[name][1].get(CPU) if name in self._nodes else None for name in self._node_names.tolist()]
         saturated = self._node_cores >= SATURATED * np.array([size or np.inf for size in cores], np.float32)[:, None]
         starved = defaultdict[int, list[int]](list)
-        for pod in np.flatnonzero(saturated.any(axis=1)[self._pod_node] & (self._last >= 0)).tolist():
+        for pod in np.flatnonzero(saturated.max(axis=1)[self._pod_node] & (self._last >= 0)).tolist():
             starved[self._pod_row.item(pod)].append(pod)
         containers = defaultdict[int, list[int]](list)
         for (row, _), container_row in self._container_rows.items():

@@ -121,7 +121,7 @@ class _Version(NamedTuple):
 
     row: int
     # Into the scenario's containers. None for a whole pod, whose containers are not known.
-    index: int | None
+    container: int | None
     sizes: _Sizes
     cpu: Series
     memory: Series
@@ -198,7 +198,7 @@ class _Adviser:
         # Made-up use knows no limit, so only a recording's shows throttling.
         if self._recorded and any(0 < _NEAR_LIMIT * one.sizes.cpu_limit <= one.cpu.max() for one in versions):
             marks.add(Doubt.throttled)
-        indexes = [version.index for version in versions if version.index is not None]
+        indexes = [version.container for version in versions if version.container is not None]
         if kills := int(scenario.container_oom_kills[indexes].max(initial=0)):
             marks.add("oom-killed")
         marks.update(" ".join(scenario.container_doubts[indexes]).split())
@@ -218,7 +218,7 @@ class _Adviser:
         now, new = newest.sizes, propose(newest, high)
         if_burstable = self._propose(newest, high, peak, marks - {GUARANTEED}) if GUARANTEED in marks else None
         remarks = {
-            "limit-range": new != self._propose(newest._replace(index=None), high, peak, marks),
+            "limit-range": new != self._propose(newest._replace(container=None), high, peak, marks),
             "limit-raised": new.mem_limit > now.mem_limit,
             "best-effort": scenario.workload_qos[newest.row] == "BestEffort" and new != now,
             "outgrown": new.mem_request != now.mem_request and (memory[later] > new.mem_request).any(),
@@ -267,11 +267,11 @@ class _Adviser:
             yield "few-samples" if samples else "no-data"
         elif self._running[rows].sum() <= self._pods[rows].sum() * max(_STARTUP_SECONDS / scenario.step_seconds, 1):
             yield "short-lived"
-        if self._recorded and versions[0].index is None and self._running[rows].max() > 1:
+        if self._recorded and versions[0].container is None and self._running[rows].max() > 1:
             yield "mean-only"
 
     def _propose(self, version: _Version, cores: float, peak: float, marks: set[str]) -> _Sizes:
-        scenario, now, index = self._scenario, version.sizes, version.index
+        scenario, now, index = self._scenario, version.sizes, version.container
         cpu_min, cpu_max, mem_min, mem_max = (
             0.0 if index is None else getattr(scenario, f"container_{bound}").item(index)
             for bound in ("cpu_min", "cpu_max", "mem_min", "mem_max")
@@ -310,6 +310,8 @@ def _has_pod_level_resources(scenario: Scenario) -> BoolArray:
     totals = np.array([getattr(scenario, field) for field in _Sizes._fields])
     # kube-state-metrics has no series for them, but they show in the class.
     unexplained = (scenario.workload_qos == "Burstable") & ~sums.any(axis=0)
+    # A pod's request is never below its containers' sum, but its limit may be.
+    totals[:2] = np.maximum(totals[:2], sums[:2])
     differs = ((totals > 0) & ~np.isclose(totals, sums, rtol=1e-3)).any(axis=0)
     has_containers = np.bincount(scenario.container_workload, minlength=count) > 0
     found: BoolArray = (unexplained | differs) & has_containers
@@ -326,8 +328,8 @@ def _followed(scenario: Scenario, changes: list[tuple[_Version, _Sizes]]) -> Sce
     for version, sizes in changes:
         for field, before, after in zip(_Sizes._fields, version.sizes, sizes, strict=True):
             arrays[field][version.row] = max(round(arrays[field].item(version.row) + after - before, 6), 0)
-            if version.index is not None:
-                arrays[f"container_{field}"][version.index] = after
+            if version.container is not None:
+                arrays[f"container_{field}"][version.container] = after
     # A pod's limit is the sum of those containers that have one, and the others' requests may now pass it.
     for resource in ("cpu", "mem"):
         limit = arrays[f"{resource}_limit"]

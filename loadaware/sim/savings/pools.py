@@ -186,7 +186,7 @@ def _thinned(pool: Scenario, fraction: float, most_pods: float) -> Scenario:
     running = pods_running(pool)
     load = np.einsum("wt,wt->w", pool.cpu, running)
     order = np.lexsort((pool.workload_name, load))
-    order = order[~pool.workload_pinned[order] & running.any(axis=1)[order]]
+    order = order[~pool.workload_pinned[order] & (running.max(axis=1)[order] > 0)]
     pods = np.flatnonzero(np.isin(pool.pod_workload, order[_evenly(len(order), fraction * len(order))]))
     # One CronJob may have more pods than all the rest.
     pods = pods[_evenly(len(pods), most_pods)]

@@ -146,7 +146,7 @@ def study(recorded: Scenario, question: Question, *, jobs: int = 1, tell: Tell =
         if row is BOTH and not failed:
             resized = _resized(proposed, nodes, pools)
     autoscaled = [
-        _autoscaled_option(row, scenario, kept, [(pool, *results["autoscaled", row, pool.name]) for pool in replayed])
+        _autoscaled_option(row, scenario, kept, [(pool, results["autoscaled", row, pool.name]) for pool in replayed])
         for row in scaled
     ]
     return Study(scenario, question, advice, fixed, autoscaled, resized, notes)
@@ -247,14 +247,14 @@ def _autoscale(title: str, row: Row, sample: Sample, question: Question, tell: T
     tell(f"{title}, with {question.autoscaler}: {outcome.figures.hot_percent:g}% of the time is hot")
     like, start, end = np.array(outcome.nodes).T
     steps = np.maximum(end - np.maximum(start, scenario.warmup_steps), 0) / (scenario.steps - scenario.warmup_steps)
-    return outcome.figures, np.bincount(like, steps, scenario.nodes) * sample.mean_scale
+    return outcome.figures, np.bincount(like, steps, scenario.nodes).astype(float) * sample.mean_scale
 
 
 def _autoscaled_option(
-    row: Row, scenario: Scenario, kept: IntArray, results: list[tuple[Pool, Figures, FloatArray]]
+    row: Row, scenario: Scenario, kept: IntArray, results: list[tuple[Pool, tuple[Figures, FloatArray]]]
 ) -> Option:
     counts, sums, weights = np.bincount(kept, minlength=scenario.nodes).astype(float), np.zeros(3), 1e-9
-    for pool, figures, paid in results:
+    for pool, (figures, paid) in results:
         counts[pool.sampled_nodes] += paid
         sums += paid.sum() * np.array(
             [figures.hot_percent / 100, figures.moved_percent_per_day, figures.waiting_percent]
