@@ -14,7 +14,6 @@ from loadaware.core.cluster.hot import DEFAULT_THRESHOLDS
 from loadaware.sim.replay.scenario import NO_NODE, Scenario
 from watcher.snapshot import CPU, MEMORY
 
-HOT: Final = DEFAULT_THRESHOLDS[CPU]
 _DAY: Final = 86_400
 
 
