@@ -32,6 +32,7 @@ _CONSTRAINTS_READ: Final = (
     ("", "namespaces"),
     ("", "persistentvolumeclaims"),
     ("", "persistentvolumes"),
+    ("", "services"),
     ("storage.k8s.io", "csinodes"),
 )
 _PLAN_READS: Final = (
@@ -90,7 +91,7 @@ def _core_needs(config: Config, namespace: str) -> Iterator[Need]:
     mode = eviction.mode if writes_node_scores(config) else "off"
     yield from (Need("scoring", _FOLLOW, "", resource) for resource in ("nodes", "pods"))
     for group, resource in _CONSTRAINTS_READ:
-        yield Need("judging volumes and namespace selectors", _FOLLOW, group, resource)
+        yield Need("judging where pods fit", _FOLLOW, group, resource)
     yield from (Need("plan", "list", group, resource) for group, resource in _PLAN_READS)
     if config.reads_metrics and source == "KubernetesMetricsServer":
         yield Need("node metrics", "list", "metrics.k8s.io", "nodes")
