@@ -6,6 +6,7 @@ from typing import Final
 
 import numpy as np
 
+from loadaware.base.arrays import share
 from loadaware.base.settings import Settings
 from loadaware.core.cluster.hot import above
 from loadaware.core.cluster.records import Pod
@@ -23,8 +24,14 @@ _MOST_ATTEMPTS: Final = 64
 class OutOfMemory(Plugin[Settings]):
     """Keeps a pod off nodes whose allocatable memory it would exceed, however busy the other nodes' CPUs are."""
 
+    def known_use(self, pod: Pod, nodes: Nodes) -> float:
+        """The profile's estimate may go by requests, as Trimaran's does, although history knows better."""
+        history = self.context.history
+        learned = history.estimate(pod).memory if history.tracks_nodes and history.knows(pod) else 0.0
+        return max(nodes.incoming.memory, learned)
+
     def filter(self, pod: Pod, nodes: Nodes) -> Iterable[Rejection]:
-        use = nodes.projected(MEMORY)
+        use = share(nodes.used(MEMORY) + self.known_use(pod, nodes), nodes.allocatable(MEMORY))
         too_full = above(use, 1)
         if pod.of_daemon_set or not np.count_nonzero(too_full):
             return ()

@@ -139,8 +139,9 @@ class Placer:
         if not len(nodes):
             return Verdict(np.zeros(0, bool), [], np.zeros(0, bool))
         filters = (*self.extra_filters, self.failed_before)
-        if any(plugin.name == "Overload" for plugin in profile.at["filter"]):
-            # It turns down every node that OutOfMemory would, until it has to admit the least bad.
+        has_overload = any(plugin.name == "Overload" for plugin in profile.at["filter"])
+        if has_overload and self._out_of_memory.known_use(pod, nodes) == nodes.incoming.memory:
+            # Overload then turns down every node that OutOfMemory would, until it has to admit the least bad.
             verdict = profile.filter(pod, nodes, filters)
             if not verdict.last_resort:
                 return verdict

@@ -13,6 +13,7 @@ from loadaware.core.cluster.load import RESOURCES
 from loadaware.core.history.forecast import FUTURES, VARIANCE, WEIGHTS
 from loadaware.core.history.periods import Float32Array
 
+# These three were tuned for the fewest hot minutes in `benchmarks.replays.hot_minutes`.
 # The deviation of a node whose pods are all steady.
 _NOISE: Final = 0.018
 # How much worse a deep overload is than a shallow one: an excess of 1 / _DEPTH costs double.
@@ -52,15 +53,17 @@ class Outlook:
 
         Both rest on Scarf's bound: the most that load of this mean and variance exceeds a threshold by. The chance is
         its slope.
+
+            excess = (sqrt(gap^2 + variance) + gap) / 2, where gap = load - threshold
+            cost   = excess + DEPTH * excess^2 + LEVELLING * load^2
         """
         gap = self.load - self.threshold
-        # The bound is (sqrt(gap^2 + variance) + gap) / 2. This is most of a score's time, so it is done in place.
+        # This is most of a score's time, so it is done in place.
         root = np.square(gap)
         root += self.variance + _NOISE**2
         np.sqrt(root, out=root)
         doubled = np.add(root, gap, out=gap)
         cpu, memory = _over_futures(np.divide(doubled, root, out=root)) / 2
-        # The cost of an excess is the excess plus _DEPTH times its square.
         doubled *= np.add(doubled, 2 / _DEPTH, out=root)
         by_resource = _over_futures(doubled) * (_DEPTH / 4)
         by_resource += _LEVELLING * np.square(np.maximum(self.mean(), 0))

@@ -34,6 +34,7 @@ class LoadVariationRiskBalancing(Plugin[Args]):
         )
 
     def _resource_score(self, pod: Pod, nodes: Nodes, resource: str) -> FloatArray:
+        """score = 100 * (1 - (mean + margin * deviation ^ (1 / sensitivity)) / 2)"""
         mean, deviation = mean_and_deviation(nodes, resource, pod.demand.requests.get(resource, 0.0))
         sensitivity = self.args.safe_variance_sensitivity
         deviation = deviation ** (1 / sensitivity if sensitivity else np.inf)

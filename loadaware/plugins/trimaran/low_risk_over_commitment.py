@@ -86,6 +86,12 @@ class LowRiskOverCommitment(Plugin[Args]):
         )
 
     def risk(self, pod: Pod, nodes: Nodes, resource: str) -> Risk:
+        """The score is 100 * (1 - the larger of CPU's and memory's risk), where
+
+        of_limits = (limits - size) / (limits - requests)
+        of_load   = the chance that load is above requests, by a beta distribution with its mean and deviation
+        risk      = weight * of_limits + (1 - weight) * of_load
+        """
         size, sums = nodes.allocatable(resource), totals(pod, nodes, resource)
         of_limits = share(np.maximum(sums.limits - size, 0), sums.limits - sums.requests)
 

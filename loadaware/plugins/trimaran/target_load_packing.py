@@ -51,6 +51,11 @@ class TargetLoadPacking(Plugin[Args]):
         return Estimate(cpu, demand.nonzero[MEMORY], source)
 
     def score(self, pod: Pod, nodes: Nodes) -> FloatArray:
+        """With u the CPU percentage after the pod and t the target:
+
+        score = t + (100 - t) * u / t      up to the target
+                t * (100 - u) / (100 - t)  from there to 100%
+        """
         target, percent = self.args.target_utilization, self._percent(pod, nodes)
         rising = (100 - target) * np.minimum(percent, target) / target + target
         falling = target * (100 - percent) / max(100 - target, 1)

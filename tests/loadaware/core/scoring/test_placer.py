@@ -11,6 +11,7 @@ from loadaware.daemon.extender.reply import host_scores
 from tests.support.objects import pod
 from tests.support.plugin_world import set_threshold
 from tests.support.preferences import preferring
+from tests.support.workloads import remember, replica
 from tests.support.world import World, as_pod, only
 
 SPREADING = pytest.mark.parametrize("config", [{}, only("LoadVariationRiskBalancing")], ids=["default", "LVRB"])
@@ -123,6 +124,18 @@ def test_no_pod_goes_where_its_memory_would_pass_allocatable_while_another_node_
             )
         picked = world.place(as_pod(pod("p", memory="8Gi", **preferring("full", "True"))))
         assert memory[int(picked[1:])] <= max(0.75, memory.min())
+
+
+def test_memory_that_history_knows_counts_although_the_profile_estimates_from_requests():
+    scorers = {
+        "disabled": [{"name": "*"}],
+        "enabled": [{"name": "TargetLoadPacking", "weight": 99}, {"name": "OverloadRisk"}],
+    }
+    world = World({"profiles": [{"plugins": {"score": scorers}}]})
+    world.add_node("tight", (0.3, 0.8))
+    world.add_node("roomy-but-hot", (0.9, 0.1))
+    remember(world, cache=(0.1, 7))
+    assert world.place(replica("cache", memory="128Mi")) == "roomy-but-hot"
 
 
 async def test_a_huge_limit_still_ranks_nodes_and_explain_names_the_estimate():
