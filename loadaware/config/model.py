@@ -72,7 +72,7 @@ class ExtenderSettings(Section):
     scale: Literal[10, 100] = Field(100, description="The top score of `prioritize`: 100 or 10")
     margin: int = Field(1, ge=1, le=50, description="The winner's lead there, in points of 100")
     shortlist: int = Field(20, ge=2, description="The nodes that a long reply is cut to")
-    foresee: bool = Field(True, description="Allow for the stock scheduler's preferences")
+    foresee: bool = Field(True, description="With false, the scheduler chooses among the safe nodes")
     load_first: bool = Field(False, description="Let load overrule a pod's preferences on safe nodes too")
     yield_to_default_scheduler: bool = Field(True, description="Keep a second scheduler from double-booking a node")
     shadow: bool = Field(False, description="Pick and record, but let the scheduler decide")
