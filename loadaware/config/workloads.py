@@ -11,7 +11,16 @@ from loadaware.config.documents import objects_in, read_documents
 from loadaware.core.cluster import wire
 from loadaware.core.cluster.records import pod_record
 
-_BUILT_IN: Final = ("Pod", "Deployment", "ReplicaSet", "ReplicationController", "StatefulSet", "DaemonSet", "Job")
+_BUILT_IN: Final = (
+    "Pod",
+    "Deployment",
+    "ReplicaSet",
+    "ReplicationController",
+    "StatefulSet",
+    "DaemonSet",
+    "Job",
+    "CronJob",
+)
 _BUILT_IN_GROUPS: Final = ("", "apps", "batch")
 # Only Kubernetes 1.35 had this key, so the library's schema lacks it.
 _RETIRED_KEYS: Final = ("workloadRef",)
@@ -85,10 +94,12 @@ def read_workload(path: Path) -> Workload:
 
 def _workload(document: dict[str, Any]) -> Workload | None:
     kind, group = document.get("kind", "Pod"), str(document.get("apiVersion", "")).rpartition("/")[0]
-    if kind in (*_BUILT_IN, "CronJob") and group in _BUILT_IN_GROUPS:
+    if kind in _BUILT_IN and group in _BUILT_IN_GROUPS:
         document = _as_decoded(document, f"V1{kind}", "")
     elif (custom := _custom_workload(document)) is None:
         return None
+    elif "apiVersion" in document and group in _BUILT_IN_GROUPS:
+        raise ConfigError(f"{document['apiVersion']} has no kind {kind}{nearest(str(kind), _BUILT_IN)}")
     else:
         document = custom
     if kind == "Pod":

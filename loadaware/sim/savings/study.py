@@ -45,8 +45,8 @@ AUTOSCALED: Final = (
     Row("today", "Today", _PRESENT, False),
     Row("requests", "Proposed requests alone", _PROPOSED, False),
     Row("floor", "loadaware's floor alone", _PRESENT, True),
-    Row("both", "Both", _PROPOSED, True),
-    Row("mean", "Both, with CPU at its mean", _MEAN, True),
+    Row("both", "Proposed requests and the floor", _PROPOSED, True),
+    Row("mean", "Mean CPU and the floor", _MEAN, True),
 )
 # Small clusters vary the most between draws, and are the cheapest to replay.
 _LEAST_DRAWS, _MOST_DRAWS = 2, 8

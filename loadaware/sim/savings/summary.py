@@ -60,9 +60,9 @@ class Summary:
             credit = "No row without loadaware keeps within the budget of hot time."
         else:
             rival = min(theirs, key=self._cost)
-            credit = (
-                f'Against the best row without it, "{rival.row.title}", loadaware makes it {self._saving(rival, best)}.'
-            )
+            part = self._cost(rival) - self._cost(best)
+            amount = f"{part:,.0f} a month" if self.prices else f"{part / self._cost(rival):.0%} of the cost"
+            credit = f'loadaware saves {amount} beyond the best row without it, "{rival.row.title}".'
         return f'{lead} is "{best.row.title}": {change}. {heat} {credit}'
 
     @cached_property
@@ -199,7 +199,7 @@ class Summary:
         if self.study.autoscaled:
             both, mean = self.study.autoscaled[-2:]
             notes.append(
-                f'Against "Both", CPU at its mean is {self._saving(both, mean)}. Use it only with the floor enforced: '
+                f"With the floor, CPU at its mean is {self._saving(both, mean)}. Use it only with the floor enforced: "
                 "without that, the autoscaler shrinks the pool until it is hot. The CSV has it as cpu_with_floor."
             )
         if (days := max(row.days for row in advice)) < _DAYS_TO_TRUST:

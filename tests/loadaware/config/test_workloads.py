@@ -49,6 +49,7 @@ def test_the_pod_is_found(tmp_path, text, workload, replicas):
         ([SERVICE], "found 0"),
         ([WEB, NIGHTLY], "found 2"),
         ([pod("p", "half")], "half"),
+        ([WEB | {"kind": "deployment"}], "apps/v1 has no kind deployment; did you mean Deployment"),
         (
             [WEB | {"spec": {"Replicas": 12, "template": TEMPLATE}}],
             "spec.Replicas is not a known key; did you mean rep",
