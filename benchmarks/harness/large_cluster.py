@@ -45,6 +45,9 @@ class LargeCluster:
         found = re.search(rf"^{re.escape(name)} (\S+)$", self.daemon.get("/metrics").text, re.MULTILINE)
         return float(found[1]) if found else None
 
+    def secrets_written(self):
+        return requests.get(f"http://{self.stand_in.address}/secrets-written", timeout=600).json()
+
     def cpu_seconds(self):
         return sum(self._process.cpu_times()[:2])
 
@@ -65,12 +68,13 @@ class LargeCluster:
 
 
 @contextmanager
-def large_cluster(nodes, config=None):
+def large_cluster(nodes, config=None, secrets=None):
     """Yields once the daemon is ready. `start_up` is the seconds that it took."""
     with ExitStack() as stack:
         directory = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         stand_in = stack.enter_context(start_module("stand_in", directory, nodes))
         url = f"http://{stand_in.address}"
+        requests.post(f"{url}/control", json=[("set secrets", secrets or {})], timeout=600).raise_for_status()
         kubeconfig = {
             "current-context": "c",
             "contexts": [{"name": "c", "context": {"cluster": "c"}}],

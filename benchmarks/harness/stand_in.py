@@ -45,6 +45,7 @@ class StandIn:
         }
         self.version = 1
         self.node_score = None
+        self.secrets, self.secrets_written = {}, 0
         self.watches = defaultdict(set)
         self.listing = {}
 
@@ -53,7 +54,9 @@ class StandIn:
             web.route("*", "/api/v1/query", self.query),
             web.route("*", "/api/v1/query_range", self.query_range),
             web.post("/control", self.control),
+            web.get("/secrets-written", self.count_secrets_written),
             web.route("*", "/apis/serverless.pingcap.com/{path:.*}", self.node_scores),
+            web.route("*", "/api/v1/namespaces/{namespace}/secrets/{name}", self.secret),
             web.get("/{path:.*}", self.collection),
         ]
 
@@ -67,6 +70,8 @@ class StandIn:
             self.version += 1
             if action == "expire":
                 self.announce(argument, "ERROR", '{"code":410,"reason":"Expired"}')
+            elif action == "set secrets":
+                self.secrets = argument
             elif action == "announce":
                 self.announce(*argument)
             elif action == "set pod":
@@ -117,6 +122,17 @@ class StandIn:
         self.node_score = await request.text()
         self.announce("nodescores", "MODIFIED", self.node_score)
         return web.json_response(text="{}")
+
+    async def secret(self, request):
+        """Each exists, as if the chart had made it."""
+        name = request.match_info["name"]
+        if request.method == "PATCH":
+            self.secrets[name] = (await request.json())["data"]
+            self.secrets_written += 1
+        return web.json_response({"metadata": {"name": name, "resourceVersion": "1"}, "data": self.secrets.get(name)})
+
+    async def count_secrets_written(self, _request):
+        return web.json_response(self.secrets_written)
 
     async def query(self, request):
         query = await _parameters(request)

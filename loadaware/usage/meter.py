@@ -23,7 +23,7 @@ _LONGEST_RATE: Final = 300
 class PodMeter:
     def __init__(self, source: ProviderSettings, kube: KubeApi, stale_after: float) -> None:
         self._kube = kube
-        self._stale_after = stale_after
+        self.stale_after = stale_after
         self.prometheus = PrometheusClient(source) if source.type == "Prometheus" else None
 
     async def measure(self, pods: Sequence[Pod], now: float, window: float = _LONGEST_RATE) -> dict[str, Usage]:
@@ -41,7 +41,7 @@ class PodMeter:
 
     async def from_metrics_server(self, pods: Sequence[Pod], now: float) -> dict[str, Usage]:
         """Raises KubeError."""
-        return await read_pod_metrics(self._kube, pods, now, self._stale_after)
+        return await read_pod_metrics(self._kube, pods, now, self.stale_after)
 
     async def close(self) -> None:
         if self.prometheus:
@@ -51,7 +51,7 @@ class PodMeter:
         window = min(max(window, _SHORTEST_RATE), _LONGEST_RATE)
 
         async def ask(resource: str, matcher: str, seconds: float, *, latest: bool) -> dict[str, float]:
-            fresh = f"timestamp({queries.SERIES[resource]}{{{matcher}}}) >= time() - {self._stale_after}"
+            fresh = f"timestamp({queries.SERIES[resource]}{{{matcher}}}) >= time() - {self.stale_after}"
             query = f"{queries.pod_use(resource, seconds, matcher, latest=latest)} and on (namespace, pod) {fresh}"
             found = (await client.query(client.in_cluster(query))).series
             usable = (series for series in found if 0 <= series.values[0] < math.inf)

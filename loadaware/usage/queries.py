@@ -13,6 +13,8 @@ from watcher.snapshot import CPU, MEMORY
 CPU_SECONDS: Final = "container_cpu_usage_seconds_total"
 WORKING_SET: Final = "container_memory_working_set_bytes"
 SERIES: Final = {CPU: CPU_SECONDS, MEMORY: WORKING_SET}
+# One sample of history covers this many seconds, as Kubernetes' own dashboards' rates do.
+USUAL_WINDOW: Final = 300.0
 
 _POD: Final = "namespace, pod"
 _OWNER_LABELS: Final = "owner_kind, owner_name"
@@ -45,12 +47,19 @@ def pod_of(labels: Mapping[str, str]) -> tuple[str, str]:
     return labels.get("namespace", "").lower(), labels.get("pod", "").lower()
 
 
-def owners(matchers: str = "", *, label_first: bool = True) -> str:
-    """1 for each pod that kube-state-metrics knows a controller or our label of, and never two series for one pod."""
-    labels = f'kube_pod_labels{{{_WORKLOAD_LABEL}!="",{matchers}}}'
+def owners(matchers: str = "", *, label_first: bool = True, window: float = 0) -> str:
+    """1 for each pod that kube-state-metrics knows a controller or our label of, and never two series for one pod.
+
+    With a `window`, also for the pods that have gone in the last so many seconds.
+    """
+
+    def seen(selector: str) -> str:
+        return f"last_over_time({selector}[{promql.duration(window)}])" if window else selector
+
+    labels = seen(f'kube_pod_labels{{{_WORKLOAD_LABEL}!="",{matchers}}}')
     named = f'label_replace({labels}, "owner_name", "$1", "{_WORKLOAD_LABEL}", "(.*)")'
     labelled = f'label_replace({named}, "owner_kind", "{LABEL_KIND}", "pod", ".*")'
-    controlled = f'kube_pod_owner{{owner_is_controller!="false",owner_kind!~"|<none>",{matchers}}}'
+    controlled = seen(f'kube_pod_owner{{owner_is_controller!="false",owner_kind!~"|<none>",{matchers}}}')
     either = f" or on ({_POD}) ".join((labelled, controlled) if label_first else (controlled, labelled))
     return f"topk by ({_POD}) (1, group by ({_POD}, {_OWNER_LABELS}) ({either}))"
 
@@ -65,6 +74,20 @@ def containers(resource: str, matchers: str = "") -> str:
     return f'{SERIES[resource]}{{container!="",container!="POD",pod!="",{matchers}}}'
 
 
+def share_with_cgroup(matchers: str = "") -> str:
+    """The share of pods that have a series for their own cgroup. Some scrape configurations drop those."""
+    own = f"group by ({_POD}) ({_own_cgroup(MEMORY, matchers)})"
+    return f"count({own}) / count({own} or group by ({_POD}) ({containers(MEMORY, matchers)}))"
+
+
+def cgroup_use(resource: str, window: float, matchers: str = "", *, latest: bool = False) -> str:
+    """As `pod_use`, but from the pod's own cgroup, where the kernel has added up the containers and the sandbox.
+
+    Prometheus decodes the samples anew for each selector in a query. This has one, and `pod_use` more than a dozen.
+    """
+    return f"max by ({_POD}) ({_while_running(resource, _own_cgroup(resource, matchers), window, latest)})"
+
+
 def pod_use(resource: str, window: float, matchers: str = "", *, latest: bool = False) -> str:
     """Cores or bytes by namespace and pod: the sum over containers that ran together.
 
@@ -72,13 +95,10 @@ def pod_use(resource: str, window: float, matchers: str = "", *, latest: bool = 
     For a pod that is too young to tell, or has no series for its containers, its own cgroup stands in, and failing
     that its largest container.
     """
-    series, own_cgroup = (
-        containers(resource, matchers),
-        f'{SERIES[resource]}{{container="",image="",pod!="",{matchers}}}',
-    )
+    series = containers(resource, matchers)
     use = f"{_container_use(resource, series, window, latest)} and on ({_POD}, container) ({_together(series, window)})"
-    stand_ins = (f"max by ({_POD}) ({_while_running(resource, part, window, latest)})" for part in (own_cgroup, series))
-    return f"(sum by ({_POD}) ({use}) or {' or '.join(stand_ins)})"
+    largest = f"max by ({_POD}) ({_while_running(resource, series, window, latest)})"
+    return f"(sum by ({_POD}) ({use}) or {cgroup_use(resource, window, matchers, latest=latest)} or {largest})"
 
 
 def pod_work(window: float) -> str:
@@ -98,24 +118,34 @@ def container_peak(window: float) -> str:
     return _container_use(MEMORY, containers(MEMORY), window, latest=False)
 
 
-def mean_use(resource: str, window: float, matchers: str = "") -> str:
+def mean_use(resource: str, window: float, matchers: str = "", by_cgroup: bool = False) -> str:
     """The mean of `pod_use` over the pods of one controller and name `prefix`. A numbered pod is its own `member`."""
-    pods = f'group by ({_POD}) (last_over_time({SERIES[resource]}{{pod!="",{matchers}}}[{promql.duration(window)}]))'
-    owned = f"on ({_POD}) group_left ({_OWNER_LABELS}) ({owners(matchers)} or on ({_POD}) {pods})"
-    use, prefix = pod_use(resource, window, matchers), promql.quote(f"(?i){PREFIX_PATTERN}")
+    series = _own_cgroup(resource, matchers) if by_cgroup else f'{SERIES[resource]}{{pod!="",{matchers}}}'
+    pods = f"group by ({_POD}) (last_over_time({series}[{promql.duration(window)}]))"
+    owned = f"on ({_POD}) group_left ({_OWNER_LABELS}) ({owners(matchers, window=window)} or on ({_POD}) {pods})"
+    use = (cgroup_use if by_cgroup else pod_use)(resource, window, matchers)
+    if by_cgroup and resource == CPU and window > USUAL_WINDOW:
+        # A long mean hides bursts, so it serves only for the pods that had ended by the last five minutes.
+        use = f"({cgroup_use(CPU, USUAL_WINDOW, matchers)} or {use})"
+    prefix = promql.quote(f"(?i){PREFIX_PATTERN}")
     named = f'label_replace({use} * {owned}, "prefix", "$1$2", "pod", {prefix})'
     numbered = f'label_replace({named}, "member", "$1", "pod", "{MEMBER_PATTERN}")'
     return f"avg by (namespace, {_OWNER_LABELS}, prefix, member) ({numbered})"
 
 
-def started(step: int, age: int, matchers: str = "") -> str:
+def started(step: int, age: int, matchers: str = "", by_cgroup: bool = False) -> str:
     """1 for each pod that started in the `step` seconds after `age` seconds ago."""
-    series = containers(CPU, matchers)
+    series = (_own_cgroup if by_cgroup else containers)(CPU, matchers)
     before = f"{series} offset {age}s"
     # Series also begin after an outage of Prometheus, but then their counters do not begin near zero.
     young = f"2 * min_over_time({series}[{step}s] offset {age - step}s) <= last_over_time({series}[{age}s])"
+    began = f"group by ({_POD}) ({young} unless {before})"
     # A sidecar that restarts is no start of its pod.
-    return f"group by ({_POD}) ({young} unless {before}) unless on ({_POD}) ({series} and {before})"
+    return began if by_cgroup else f"{began} unless on ({_POD}) ({series} and {before})"
+
+
+def _own_cgroup(resource: str, matchers: str) -> str:
+    return f'{SERIES[resource]}{{container="",image="",pod!="",{matchers}}}'
 
 
 def _together(series: str, window: float) -> str:

@@ -19,9 +19,10 @@ from loadaware.usage import queries
 from loadaware.usage.pieces import Piece
 from watcher.providers.prometheus_api import LabelledSeries, PrometheusClient
 
-_WINDOW: Final = 300.0
 # For a Prometheus that scrapes too seldom to have two samples in the usual window.
 _WIDE_WINDOW: Final = 900.0
+# A pod that is starting or ending may show its containers a scrape before or after its cgroup.
+_NEARLY_ALL: Final = 0.95
 _UNITS: Final = (1000, 1)
 
 
@@ -60,13 +61,21 @@ class _Means:
         return Samples(list(self._piece.times), list(self._index), totals / np.where(counts > 0, counts, np.nan))
 
 
-async def read_prometheus(client: PrometheusClient, piece: Piece, census: Census) -> Reading:
+async def has_pod_cgroups(client: PrometheusClient, piece: Piece) -> bool:
+    """Whether the piece can be read from the pods' own cgroups, which costs far less. Raises SourceError."""
+    found = await client.series(queries.share_with_cgroup(piece.matcher), piece.times[-1])
+    return any(series.values[0] >= _NEARLY_ALL for series in found)
+
+
+async def read_prometheus(client: PrometheusClient, piece: Piece, census: Census, by_cgroup: bool = False) -> Reading:
     """Raises SourceError."""
 
     async def ask(window: float) -> list[list[LabelledSeries]]:
-        return [await piece.ask(client, queries.mean_use(resource, window, piece.matcher)) for resource in RESOURCES]
+        # It reaches back to the step before, so that no Job and no peak of memory falls between two steps.
+        window = max(window, piece.step)
+        return [await piece.ask(client, queries.mean_use(name, window, piece.matcher, by_cgroup)) for name in RESOURCES]
 
-    cpu, memory = await ask(_WINDOW)
+    cpu, memory = await ask(queries.USUAL_WINDOW)
     if memory and not cpu:
         cpu, memory = await ask(_WIDE_WINDOW)
 

@@ -22,11 +22,11 @@ _FINE_STEP: Final = 30
 
 
 async def read_startups(
-    client: PrometheusClient, piece: Piece, census: Census, known: Startups
+    client: PrometheusClient, piece: Piece, census: Census, known: Startups, by_cgroup: bool
 ) -> AsyncIterator[tuple[float, str, float, float]]:
     """Time, workload, millicores and seconds, newest first, of the starts that `known` wants. Raises SourceError."""
     started = defaultdict[float, dict[str, tuple[str, str]]](dict)
-    async for series in paced(await piece.ask(client, queries.started(STEP, _WATCHED, piece.matcher))):
+    async for series in paced(await piece.ask(client, queries.started(STEP, _WATCHED, piece.matcher, by_cgroup))):
         namespace, name = pod = queries.pod_of(series.labels)
         if key := census.key(namespace, name_prefix(name)):
             for time in series.times.tolist():
@@ -35,9 +35,9 @@ async def read_startups(
     for time in sorted(started, reverse=True):
         wanted = {pod: key for key, pod in started[time].items() if known.wants(time, key)}
         for matcher in queries.matchers_for("pod", (name for _, name in wanted)):
-            query = queries.pod_use(CPU, STEP, matcher, latest=True)
+            query = (queries.cgroup_use if by_cgroup else queries.pod_use)(CPU, STEP, matcher, latest=True)
             for series in await client.series(query, time, time - _WATCHED, _FINE_STEP):
                 key = wanted.get(queries.pod_of(series.labels))
-                cores = series.values[np.isfinite(series.values)]
+                cores = series.values[np.isfinite(series.values) & (series.values >= 0)]
                 if key and len(cores):
                     yield time, key, *burst_in(cores * 1000, _FINE_STEP)

@@ -3,15 +3,18 @@
 import time
 from functools import partial
 
+import numpy as np
 import pytest
 
 from loadaware.core.history.owners import Census
+from loadaware.core.history.startups import Startups
 from loadaware.usage.pieces import plan_pieces
 from loadaware.usage.queries import CPU_SECONDS as CPU
 from loadaware.usage.queries import WORKING_SET as MEMORY
-from loadaware.usage.samples import read_prometheus
+from loadaware.usage.samples import has_pod_cgroups, read_prometheus
+from loadaware.usage.startups import read_startups
 from tests.support import objects
-from tests.support.cadvisor import container
+from tests.support.cadvisor import container, merged
 from tests.support.daemon import run_loadaware
 from tests.support.managed import AzureProxy, GoogleProxy, Proxy, ThanosProxy
 from tests.support.prometheus import Prometheus, samples, series
@@ -66,6 +69,7 @@ def test_workloads_that_peak_together_are_kept_apart_and_others_share(
     explained = explain(daemon, replica("search", "bcdfg"))
     assert explained["estimate"] == {"cpuCores": pytest.approx(0.2), "memoryBytes": 100 * MIB, "source": "history"}
     assert "history of default/Deployment/search" in explained["nodes"][0]["reasons"]["OverloadRisk"]
+    assert explained["historySeconds"] == pytest.approx(2 * DAY, abs=HOUR)
 
     control_plane.create(replica("search", "bcdfg"))
     control_plane.wait_until_bound(3)
@@ -213,3 +217,36 @@ async def test_reads_only_the_named_cluster(archive):
 
 async def test_copes_with_scrapes_five_minutes_apart(archive):
     assert await read(archive, cluster_name="seldom") == {"default/Deployment/slow": pytest.approx([700] * 10)}
+
+
+async def test_the_past_is_the_same_from_pods_cgroups_and_coarse_steps_miss_no_peak_of_memory(tmp_path):
+    end = END // 1500 * 1500
+
+    def pod(name, cores, seconds, ago=0, size=lambda at: 100 * MIB):
+        """With a sidecar, and the cgroup that holds their sum."""
+        ran = partial(container, name, seconds=seconds, end=end - ago, step=30)
+        whole = ran(lambda at: cores(at) + 0.1, size=lambda at: size(at) + MIB, container="", image="")
+        return merged(ran(cores, size=size), ran(0.1, size=MIB, container="proxy"), whole)
+
+    owner = {"namespace": "default", "pod": "on-a-whim", "owner_kind": "Job", "owner_name": "etl"}
+    history = merged(
+        pod("web-6d4b9c7f8d-bcdfg", lambda at: 0.9, 3 * HOUR, size=lambda at: MIB * (900 if at == end - 2400 else 100)),
+        pod("java-6d4b9c7f8d-bcdfg", lambda at: 2.9 if at < end - 2280 else 0.2, 2400),
+        # It begins and ends between two steps.
+        pod("on-a-whim", lambda at: 1, 300, ago=2400),
+        {series("kube_pod_owner", **owner): samples(1, 300, end=end - 2400)},
+        container("bare-0", 1, HOUR, end=end, namespace="team-z"),
+    )
+    with Prometheus(tmp_path, history=history) as prometheus:
+        client, pods_in = PrometheusClient(ProviderSettings(address=prometheus.url)), {"default": 8000, "team-z": 8000}
+        (piece, without), (fine, _) = (plan_pieces(pods_in, end, steps, step) for steps, step in ((4, 1500), (12, 300)))
+        assert [await has_pod_cgroups(client, asked) for asked in (piece, without)] == [True, False]
+        for by_cgroup in (True, False):
+            found = (await read_prometheus(client, piece, Census(), by_cgroup)).workloads
+            cpu, memory = found.use[..., found.names.index("default/Deployment/web")].T
+            assert (cpu, memory / MIB) == (pytest.approx([1000] * 4), pytest.approx([101, 101, 901, 101]))
+            job = np.nanmax(found.use[..., found.names.index("default/Job/etl")], axis=0)
+            assert job == pytest.approx([1100, 101 * MIB], rel=0.1)
+            starts = {key: rest async for _, key, *rest in read_startups(client, fine, Census(), Startups(), by_cgroup)}
+            assert starts["default/Deployment/java"] == [pytest.approx(3000), pytest.approx(120, abs=30)]
+        await client.close()

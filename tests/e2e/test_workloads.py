@@ -27,7 +27,7 @@ POOLS = {
     "java": [(0.1, 0.1)],
     "db": [(0.05, 0.5), (0.72, 0.3)],
     "rollback": [((2 + 6 * 0.8) / 16, 0.1)] * 8,
-    "busy": [(1.0, 0.1)],
+    "busy": [(1.06, 0.1)],
 }
 # The name of an earlier pod, and then the next one's name, controller and labels.
 RUNS = {
@@ -88,9 +88,10 @@ def daemon(api, tmp_path_factory):
     directory, earlier = tmp_path_factory.mktemp("workloads"), len(Process.every)
     with Exporter() as exporter, ThanosProxy(Prometheus(directory, exporter, history=past()).url) as source:
         for pool, nodes in POOLS.items():
-            for number, use in enumerate(nodes):
+            for number, (cpu, memory) in enumerate(nodes):
                 api.create(objects.node(f"{pool}-{number}", 16, "64Gi", labels={"pool": pool}))
-                exporter.set(f"{pool}-{number}", *use)
+                # The exporter's shares are of capacity, which is larger.
+                exporter.set(f"{pool}-{number}", cpu / 1.0625, memory / 1.125)
         api.create(replica("starved", "busy", node="busy-0", running_since=NOW - 4 * HOUR, cpu="10m"))
         daemon = Daemon(directory, api, source.url, config={"history": {"lookback": "1d", "interval": "3s"}})
         daemon.start_scheduler()

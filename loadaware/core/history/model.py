@@ -66,22 +66,26 @@ class History:
             self.tracks_nodes = True
             self.refresh()
 
-    def observe(self, time: float, workloads: Sequence[str], millicores: FloatArray, memory: FloatArray) -> None:
+    def observe(
+        self, time: float, workloads: Sequence[str], millicores: FloatArray, memory: FloatArray, weight: float = 1
+    ) -> None:
         """Take in the use of one pod of each of some distinct workloads. It shows after the next refresh."""
         if self.settings.enabled and self.cluster.clock() - time <= self.settings.lookback:
-            self.periods.add(time, workloads, np.stack([millicores, memory], axis=1))
+            self.periods.add(time, workloads, np.stack([millicores, memory], axis=1), weight)
             self._last = None
 
-    def observe_members(self, time: float, keys: Sequence[str], millicores: FloatArray, memory: FloatArray) -> None:
+    def observe_members(
+        self, time: float, keys: Sequence[str], millicores: FloatArray, memory: FloatArray, weight: float = 1
+    ) -> None:
         """As `observe`, for single pods by "namespace/name"."""
         if self.settings.enabled and self.cluster.clock() - time <= self.settings.lookback:
-            self.members.add(time, keys, np.stack([millicores, memory], axis=1))
+            self.members.add(time, keys, np.stack([millicores, memory], axis=1), weight)
             self._last = None
 
     def observe_startup(self, time: float, workload: str, millicores: float, seconds: float) -> None:
         """Take in a start-up that is over; zeros for a quiet one. It shows after the next refresh."""
         if self.settings.enabled:
-            self.startups.add(time, workload, millicores, seconds)
+            self.startups.merge(workload, [(time, millicores, seconds)])
 
     def refresh(self) -> None:
         for _ in self.refresh_in_steps(times_larger=50):
@@ -112,12 +116,18 @@ class History:
     def samples(self, workload: str) -> int:
         return int(self.periods.summaries[self.periods.find(workload), :, SAMPLES].max())
 
+    def seconds_known(self, pod: Pod) -> float:
+        """How much history the pod's estimate rests on. 0 for none, and for a single sample."""
+        key, member = self._whose_past(pod)
+        periods = self.members if member else self.periods
+        return periods.seconds_known(periods.find(member or key))
+
     def basis(self, pod: Pod) -> str:
         """What the pod's forecast rests on, in words."""
         key, member = self._whose_past(pod)
-        samples = int(self._summary(key, member)[:, SAMPLES].max())
-        whose = f"the pod {member}" if member else key
-        return f"history of {whose} ({samples:,} samples)" if samples else "requests and limits"
+        whose, seconds = f"the pod {member}" if member else key, self.seconds_known(pod)
+        length = f"{seconds / 3600:.0f} hours" if seconds >= 7200 else f"{seconds / 60:.0f} min"
+        return f"history of {whose} ({length})" if self.knows(pod) else "requests and limits"
 
     def levels(self, workloads: Sequence[str]) -> Float32Array:
         """By workload and resource: what one pod is thought to use now. NaN without history."""

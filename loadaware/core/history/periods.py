@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from typing import Final
+from typing import Final, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from loadaware.base.arrays import FloatArray, IntArray
+from loadaware.base.arrays import BoolArray, FloatArray, IntArray
 from loadaware.core.cluster.load import RESOURCES
 from loadaware.core.history.owners import without_kind
 from loadaware.core.history.settings import DAY, HistorySettings
@@ -33,6 +33,18 @@ _SILENCE: Final = 1800.0
 _RECENT_SECONDS: Final = 1800.0
 
 
+class Rows(NamedTuple):
+    """All that is kept of some workloads."""
+
+    # Each period's start over PERIOD, oldest first.
+    periods: IntArray
+    # Count, sum, sum of squares, peak and sum of squared changes: each by period, workload and resource.
+    statistics: Float32Array
+    # The times of the first and the newest sample, the newest sample, and the recent sum and its weight: each by
+    # workload and resource.
+    present: FloatArray
+
+
 class Periods:
     """Each name has a slot. Zeroed arrays take memory only as slots are used."""
 
@@ -47,13 +59,14 @@ class Periods:
         self._free: list[int] = []
 
         cells, slots = math.ceil(settings.lookback / PERIOD) + 1, (settings.max_workloads + 1, len(RESOURCES))
-        # A ring: which period each cell holds, and its statistics by slot and resource.
+        # A ring: which period each cell holds. The arrays are laid out as in `Rows`.
         self._period = np.full(cells, -(2**40))
         self._statistics = np.zeros((5, cells, *slots), np.float32)
+        self._first_at, self._latest_at = np.zeros((2, *slots))
         self._latest = np.zeros(slots, np.float32)
-        self._latest_at = np.zeros(slots)
         # A weighted sum and its weight, as of the newest sample.
         self._recent = np.zeros((2, *slots), np.float32)
+        self._present = (self._first_at, self._latest_at, self._latest, *self._recent)
         # The sample that came last. The past is read newest first, so it may be a neighbour on either side.
         self._previous = np.zeros(slots, np.float32)
         self._previous_at = np.zeros(slots)
@@ -67,38 +80,73 @@ class Periods:
         summaries = self.summaries[[self.find(name) for name in names]]
         return np.where(summaries[..., SAMPLES] > 0, summaries[..., statistic], np.nan)
 
-    def add(self, time: float, workloads: Sequence[str], use: FloatArray) -> None:
-        """One sample for each of some distinct workloads. `use` is by workload and resource; NaN is no sample."""
+    def seconds_known(self, slot: int) -> float:
+        """The time that the slot's samples cover. A nightly Job has minutes, however many nights it has run."""
+        covered = self.summaries[slot, :, SAMPLES] * self._settings.interval
+        # Samples are closer together than the interval just after a first start.
+        span = np.minimum(self._latest_at[slot] - self._first_at[slot], self._settings.lookback)
+        return float(np.minimum(covered, span).max())
+
+    def add(self, time: float, workloads: Sequence[str], use: FloatArray, weight: float = 1) -> None:
+        """One sample for each of some distinct workloads. `use` is by workload and resource; NaN is no sample.
+
+        The past is read in steps of several intervals, and `weight` says for how many each sample then stands.
+        """
         slots = np.array([self.slot_of.get(name) or self._claim(name) for name in workloads], np.intp)
         which, resources = np.nonzero((use >= 0) & (use < LARGEST_AMOUNT) & (slots != BLANK_SLOT)[:, None])
         at, values = (slots[which], resources), use[which, resources]
 
-        period = int(time // PERIOD)
-        cell = period % len(self._period)
-        if self._period[cell] != period:
-            self._period[cell] = period
-            self._statistics[:, cell, : self.end] = 0
-        count, total, squares, peak, changes = self._statistics[:, cell]
-        count[at] += 1
-        total[at] += values
-        squares[at] += values * values
+        count, total, squares, peak, changes = self._statistics[:, self._cell(int(time // PERIOD))]
+        count[at] += weight
+        total[at] += weight * values
+        squares[at] += weight * values * values
         peak[at] = np.maximum(peak[at], values)
-        is_neighbour = np.abs(time - self._previous_at[at]) < 2 * self._settings.interval
-        changes[at] += is_neighbour * np.square(values - self._previous[at])
+        # Samples that are far apart differ more, so bursts seem briefer than they are. Eviction then holds back.
+        is_neighbour = np.abs(time - self._previous_at[at]) < 2 * weight * self._settings.interval
+        changes[at] += weight * is_neighbour * np.square(values - self._previous[at])
         self._previous[at], self._previous_at[at] = values, time
 
         newest = time >= self._latest_at[at]
         faded = np.exp(-np.abs(time - self._latest_at[at]) / _RECENT_SECONDS)
-        old, new = np.where(newest, faded, 1), np.where(newest, 1, faded)
+        old, new = np.where(newest, faded, 1), weight * np.where(newest, 1, faded)
         for sums, added in zip(self._recent, (new * values, new), strict=True):
             sums[at] = old * sums[at] + added
         self._latest[at] = np.where(newest, values, self._latest[at])
+        self._first_at[at] = np.where(self._latest_at[at] > 0, np.minimum(time, self._first_at[at]), time)
         self._latest_at[at] = np.maximum(time, self._latest_at[at])
+
+    def export(self, names: Sequence[str], now: float) -> Rows:
+        slots = [self.slot_of.get(name, BLANK_SLOT) for name in names]
+        cells = np.flatnonzero(self._is_kept(self._period, now))
+        cells = cells[np.argsort(self._period[cells])]
+        present = np.stack([values[slots] for values in self._present])
+        return Rows(self._period[cells], self._statistics[:, :, slots][:, cells], present)
+
+    def merge(self, names: Sequence[str], rows: Rows, now: float) -> None:
+        """Take in what another replica knew. Of each period the fuller record wins, so a repeat changes nothing."""
+        kept = np.flatnonzero(self._is_kept(rows.periods, now))
+        cells = np.array([self._cell(period) for period in rows.periods[kept].tolist()], np.intp)
+        known = np.flatnonzero(rows.statistics[0, kept].any(axis=(0, 2)))
+        slots = np.array([self.slot_of.get(names[index]) or self._claim(names[index]) for index in known], np.intp)
+        known, slots = known[slots != BLANK_SLOT], slots[slots != BLANK_SLOT]
+
+        ours, theirs = self._statistics[:, cells[:, None], slots], rows.statistics[:, kept[:, None], known]
+        merged = np.where(theirs[0] > ours[0], theirs, ours)
+        merged[3] = np.maximum(ours[3], theirs[3])
+        self._statistics[:, cells[:, None], slots] = merged
+
+        # At the same newest sample theirs wins too, since they may have read more of the past since.
+        present = rows.present[:, known]
+        newer = present[1] >= self._latest_at[slots]
+        first_at = np.fmin(*(np.where(times > 0, times, np.nan) for times in (self._first_at[slots], present[0])))
+        for values, incoming in zip(self._present, present, strict=True):
+            values[slots] = np.where(newer, incoming, values[slots])
+        self._first_at[slots] = np.nan_to_num(first_at)
 
     def summarize(self, slots: slice, now: float) -> None:
         """Bring these slots' `summaries` up to date."""
         age = int(now // PERIOD) - self._period
-        kept = np.flatnonzero((age >= 0) & (age < len(age)))
+        kept = np.flatnonzero(self._is_kept(self._period, now))
         count, total, squares, peak, changes = self._statistics[:, kept, slots]
         samples = count.sum(0)
         mean = _ratio(total.sum(0), samples, 0.0)
@@ -133,6 +181,18 @@ class Periods:
             expired[most_silent] |= silent_for[most_silent] > self._silence
         self._release(used[expired])
 
+    def _is_kept(self, periods: IntArray, now: float) -> BoolArray:
+        age = int(now // PERIOD) - periods
+        return (age >= 0) & (age < len(self._period))
+
+    def _cell(self, period: int) -> int:
+        """The period's place in the ring, emptied if another period had it."""
+        cell = period % len(self._period)
+        if self._period[cell] != period:
+            self._period[cell] = period
+            self._statistics[:, cell, : self.end] = 0
+        return cell
+
     def _claim(self, name: str) -> int:
         if without_kind(name) in self.slot_of:
             slot = self.slot_of.pop(without_kind(name))
@@ -147,8 +207,9 @@ class Periods:
         return slot
 
     def _release(self, slots: IntArray) -> None:
-        self._statistics[:, :, slots] = self.summaries[slots] = self._latest_at[slots] = self._previous_at[slots] = 0
-        self._recent[:, slots] = 0
+        self._statistics[:, :, slots] = self.summaries[slots] = self._previous_at[slots] = 0
+        for values in self._present:
+            values[slots] = 0
         for slot in slots.tolist():
             del self.slot_of[self._names.pop(slot)]
             self._free.append(slot)

@@ -1,5 +1,6 @@
 """What each workload's latest start-ups used, and for how long."""
 
+from collections.abc import Iterable
 from typing import Final
 
 import numpy as np
@@ -21,6 +22,9 @@ _SETTLED_SECONDS: Final = 180
 _BURST_TIMES: Final = 1.5
 _BURST_MORE: Final = 100.0
 
+# Time, millicores and seconds.
+Start = tuple[float, float, float]
+
 
 def burst_in(millicores: FloatArray, step: float) -> tuple[float, float]:
     """The millicores and seconds of the start-up in a young pod's use, or zeros if it started quietly."""
@@ -38,29 +42,30 @@ def burst_in(millicores: FloatArray, step: float) -> tuple[float, float]:
 
 class Startups:
     def __init__(self) -> None:
-        # By workload: time, millicores and seconds, oldest first.
-        self._seen: dict[str, tuple[tuple[float, float, float], ...]] = {}
+        # By history key, oldest first.
+        self.seen: dict[str, tuple[Start, ...]] = {}
 
     def wants(self, time: float, key: str) -> bool:
         """Whether a start at this time is worth a query."""
-        times = [start[0] for start in self._seen.get(key, ())]
+        times = [start[0] for start in self.seen.get(key, ())]
         if any(abs(time - other) < _SAME_ROLLOUT for other in times):
             return False
         return len(times) < _KEPT or time > times[-1] + _RELEARN_AFTER
 
-    def add(self, time: float, key: str, millicores: float, seconds: float) -> None:
-        self._seen[key] = tuple(sorted([*self._seen.get(key, ()), (time, millicores, seconds)])[-_KEPT:])
+    def merge(self, key: str, starts: Iterable[Start]) -> None:
+        if latest := sorted({*self.seen.get(key, ()), *starts})[-_KEPT:]:
+            self.seen[key] = tuple(latest)
 
     def usual(self, key: str) -> Startup | None:
         """The middle one by work done, so that one odd start changes nothing; of two, the greater."""
-        if not (seen := self._seen.get(key) or self._seen.get(without_kind(key))):
+        if not (seen := self.seen.get(key) or self.seen.get(without_kind(key))):
             return None
         _, millicores, seconds = sorted(seen, key=lambda start: start[1] * start[2])[len(seen) // 2]
         return Startup(millicores, seconds, "history")
 
     def forget(self, *, before: float, most: int) -> None:
         """Those that have not started since then, and the oldest beyond `most`."""
-        if len(self._seen) > most:
-            before = max(before, sorted(seen[-1][0] for seen in self._seen.values())[-most - 1])
-        for key in [key for key, seen in self._seen.items() if seen[-1][0] <= before]:
-            del self._seen[key]
+        if len(self.seen) > most:
+            before = max(before, sorted(seen[-1][0] for seen in self.seen.values())[-most - 1])
+        for key in [key for key, seen in self.seen.items() if seen[-1][0] <= before]:
+            del self.seen[key]

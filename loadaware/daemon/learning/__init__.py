@@ -1,1 +1,5 @@
-"""The job that feeds `core.history` with what `usage` reads: the present at every interval, and the past once."""
+"""Feeds `core.history` with what `usage` reads, and keeps it across restarts.
+
+`service` is the job. On the leader it runs `learner`, which reads the source. `checkpoints` stores what was learned,
+and passes it to the other replicas.
+"""

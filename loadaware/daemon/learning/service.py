@@ -1,225 +1,110 @@
-"""Feeds the history: the present at every interval and, in between, the past."""
+"""Keeps this replica's history current. The leader learns from the source, and the others learn from the leader."""
 
 import asyncio
 import logging
 import time
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Iterable
+from contextlib import suppress
 from typing import Final
 
-import numpy as np
-from prometheus_client import CollectorRegistry
+from aiohttp import web
 
 from loadaware.base.changes import until
 from loadaware.base.findings import Finding
-from loadaware.base.kube.errors import KubeError
-from loadaware.base.pacing import paced
-from loadaware.core.cluster.load import LATEST
-from loadaware.core.cluster.records import Pod
-from loadaware.core.cluster.view import Nodes
-from loadaware.core.history.model import History
-from loadaware.core.history.owners import Census
-from loadaware.core.history.starvation import SATURATED
+from loadaware.base.kube.lease import Leadership
+from loadaware.core.history.checkpoint import Progress
 from loadaware.daemon.job import Job
-from loadaware.daemon.learning.backlog import Backlog, Read
-from loadaware.daemon.learning.learner import Starved, learn, make_up_for_starvation
-from loadaware.daemon.learning.telemetry import Telemetry
+from loadaware.daemon.learning.checkpoints import SAVE_EVERY, Checkpoints
+from loadaware.daemon.learning.learner import Learner
 from loadaware.daemon.live_config import LiveConfig
 from loadaware.daemon.watching.sync import ClusterSync
-from loadaware.usage.meter import PodMeter
-from loadaware.usage.pieces import plan_pieces
-from loadaware.usage.samples import Reading, average_by_workload, read_prometheus
-from loadaware.usage.saturation import PastSaturation
-from loadaware.usage.startups import read_startups
-from watcher.providers import Provider, SourceError
-from watcher.providers.prometheus import PrometheusProvider
-from watcher.providers.prometheus_api import PrometheusClient
-from watcher.snapshot import CPU, WINDOWS
 
 log = logging.getLogger(__name__)
 
-# Learning from a smaller share of the running pods is as good as not learning.
-_LEAST_COVERAGE: Final = 0.1
-_FAULT_FIX: Final = "Report this as a bug, with the log."
-_METRICS_SERVER_FIX: Final = "Check that metrics-server runs, and grant list on pods in metrics.k8s.io."
-_NO_SOURCE_FIX: Final = (
-    "Have Prometheus scrape the kubelets' /metrics/cadvisor, install metrics-server, or set history.enabled: false."
-)
-_NO_MATCH_FIX: Final = (
-    "Check that cAdvisor's series are this cluster's (metricProvider.clusterName), that every kubelet is scraped, "
-    "and that the namespace and pod labels are not rewritten (honorLabels: true)."
-)
+# How often a replica looks at its role, and a follower asks whether the leader has anything new.
+_TICK_SECONDS: Final = 2.0
+# Neither readiness nor a stop waits longer for the checkpoint. A pod has 30 s to stop.
+_PATIENCE_SECONDS: Final = 10.0
 
 
 class HistoryService(Job):
     def __init__(
-        self,
-        live: LiveConfig,
-        history: History,
-        sync: ClusterSync,
-        meter: PodMeter,
-        node_source: Provider,
-        registry: CollectorRegistry,
+        self, live: LiveConfig, sync: ClusterSync, leadership: Leadership, learner: Learner, checkpoints: Checkpoints
     ) -> None:
-        self._live, self._history, self._sync = live, history, sync
-        self._meter, self._cluster = meter, history.cluster
-        self._settings = history.settings
-        self._telemetry = Telemetry(history, registry)
-        self._census = Census()
-        self._backlog = Backlog(history.settings)
-        self._saturation = (
-            PastSaturation(node_source, self._cluster) if isinstance(node_source, PrometheusProvider) else None
-        )
-        # What came of the latest attempt at the present, and at the past.
-        self._findings: dict[str, Finding] = {}
+        self._live, self._sync, self._leadership = live, sync, leadership
+        self._learner, self._checkpoints = learner, checkpoints
+        self._settings = live.settings.history
+        self._leading_since: float | None = None
+        self._next_round = self._pause = 0.0
+
+    def routes(self) -> Iterable[web.RouteDef]:
+        return self._checkpoints.routes()
 
     def findings(self) -> Iterable[Finding]:
-        yield from self._findings.values()
-        if len(self._history.periods.slot_of) >= self._settings.max_workloads:
-            message = f"the history is full at {self._settings.max_workloads:,} workloads; others go by their requests"
-            yield Finding("history", False, message, "Raise history.maxWorkloads.")
+        return [*self._learner.findings(), *self._checkpoints.findings()]
 
     async def run(self) -> None:
-        await self._sync.until_ready()
         await until(lambda: self._settings.enabled and self._live.config.needs_history, self._live.changes)
-        client = self._meter.prometheus if self._settings.source == "auto" else None
-        self._telemetry.backfilled.set(client is None)
-        while True:
-            try:
-                await self._follow(client)
-            except Exception as error:  # Scheduling must outlive a fault in learning.
-                if self._report("present", self._failure("learning failed", type(error).__name__, _FAULT_FIX)):
-                    log.exception("a round of learning failed")
-            await asyncio.sleep(self._settings.interval)
+        # Pods that are waiting at a restart must not be placed by their requests.
+        with self._sync.delaying_readiness(), suppress(TimeoutError):
+            async with asyncio.timeout(_PATIENCE_SECONDS):
+                await self._take(await self._checkpoints.load())
+        await self._sync.until_ready()
+        try:
+            while True:
+                try:
+                    await (self._lead() if self._reads_source() else self._follow())
+                except Exception as error:  # Scheduling must outlive a fault in learning.
+                    if self._learner.report_bug(error):
+                        log.exception("a round of learning failed")
+                await asyncio.sleep(min(_TICK_SECONDS, self._live.settings.poll_interval, self._settings.interval))
+        finally:
+            if self._leadership.holds_lease:
+                self._note_change()
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(_PATIENCE_SECONDS):
+                        await self._checkpoints.save(stopping=True)
 
-    async def _follow(self, client: PrometheusClient | None) -> None:
-        # Rounds begin close together, so that a daemon that starts with no past soon knows the present.
-        pause = self._live.settings.poll_interval
-        while True:
-            pause = min(pause, self._settings.interval)
-            next_round = time.monotonic() + pause
-            pause *= 2
-            try:
-                self._report("present", await self._read_present(client))
-            except SourceError as error:
-                if self._report("present", self._failure("cannot read pods' use", error, error.fix)):
-                    pause = self._live.settings.poll_interval
-                    next_round = time.monotonic() + pause
-                await self._refresh()
-            else:
-                await self._refresh()
-                await self._telemetry.publish_namespaces()
-                if client and self._backlog.reads:
-                    await self._read_past(client, next_round)
-            await asyncio.sleep(max(next_round - time.monotonic(), 0))
+    def _reads_source(self) -> bool:
+        """While the Lease cannot be used nobody leads, so every replica has to."""
+        return self._leadership.holds_lease or not all(finding.ok for finding in self._leadership.findings())
 
-    async def _read_present(self, client: PrometheusClient | None) -> Finding:
-        census, pods = Census(), list(self._cluster.pods.values())
-        async for pod in paced(list(self._history.departed)):
-            census.note(pod)
-        async for pod in paced(pods):
-            census.add(pod)
-        self._census, now = census, self._cluster.clock()
+    async def _follow(self) -> None:
+        self._leading_since = None
+        self._learner.stand_down()
+        if progress := await self._checkpoints.follow():
+            await self._take(progress)
+            await self._learner.telemetry.publish_namespaces()
 
-        found, source = [], "cAdvisor's series in Prometheus"
-        if client:
-            pieces = plan_pieces(census.pods_in, now, 1, self._settings.interval)
-            found = [await read_prometheus(client, piece, census) for piece in pieces]
-            self._backlog.extend_to(now, census)
-        if not any(reading.workloads.names for reading in found):
-            source = "metrics-server, which has no past"
-            try:
-                found = [await average_by_workload(pods, await self._meter.from_metrics_server(pods, now), now)]
-            except KubeError as error:
-                if error.status != 404:
-                    return self._failure("cannot read pods' use from metrics-server", error, _METRICS_SERVER_FIX)
+    async def _lead(self) -> None:
+        learner, first_pause = self._learner, self._live.settings.poll_interval
+        if self._leading_since is None:
+            await self._take(await self._checkpoints.load())
+            self._leading_since = self._next_round = time.monotonic()
+            # Rounds begin close together, so that a daemon with no past to read soon knows the present.
+            self._pause = self._settings.interval if learner.backlog.progress().read_until else first_pause
 
-        starved = await self._starved_now()
-        for reading in found:
-            await self._telemetry.compare(reading.workloads, census.examples)
-            await self._learn(reading, starved)
-        if any(reading.workloads.names for reading in found):
-            self._telemetry.publish_errors()
-            self._telemetry.last_sample.set(now)
-        return await self._judge(found, pods, source)
+        if (began := time.monotonic()) >= self._next_round:
+            self._pause = min(self._pause, self._settings.interval)
+            self._next_round, self._pause = began + self._pause, 2 * self._pause
+            was_failing = learner.is_failing
+            if await learner.read_present():
+                self._note_change()
+                await learner.read_past(lambda: time.monotonic() < self._next_round and self._reads_source())
+                self._note_change()
+            elif not was_failing:
+                self._next_round, self._pause = began + first_pause, 2 * first_pause
 
-    async def _starved_now(self) -> Starved:
-        nodes = Nodes.all(self._cluster)
-        saturated = np.maximum(nodes.measured(CPU, LATEST), nodes.measured(CPU, WINDOWS[0])) >= SATURATED
-        pods_on = (self._cluster.pods_on.get(row, {}) for row in nodes.rows[saturated].tolist())
-        return [[(pod.namespace, pod.name) async for pods in paced(pods_on) for pod in pods.values()]]
+        # The next checkpoint is half an hour away, so this one waits until the past has been read.
+        is_complete = not learner.backlog.reads or time.monotonic() - self._leading_since > SAVE_EVERY
+        if is_complete and self._leadership.holds_lease:
+            await self._take(await self._checkpoints.save())
 
-    async def _judge(self, found: Sequence[Reading], pods: Sequence[Pod], source: str) -> Finding:
-        """Whether what was read covers the pods that have run long enough to have samples."""
-        measured = set[str]()
-        for samples in (reading.workloads for reading in found):
-            measured.update(np.array(samples.names, object)[np.isfinite(samples.use[0]).all(axis=0)])
-        started_by = self._cluster.clock() - self._live.settings.stale_after
-        covered = [pod.history_key in measured async for pod in paced(pods) if 0 < pod.started_at < started_by]
-        coverage = sum(covered) / len(covered) if covered else 1.0
-        self._telemetry.coverage.set(coverage)
-        if not measured:
-            message = "no pod's use is measured, so history learns nothing and estimates come from requests and limits"
-            return Finding("history", not covered, message, _NO_SOURCE_FIX)
-        if coverage < _LEAST_COVERAGE:
-            message = (
-                f"history's workloads, such as {min(measured)[:200]}, match {sum(covered):,} of the "
-                f"{len(covered):,} running pods; the others go by their requests"
-            )
-            return Finding("history", False, message, _NO_MATCH_FIX)
-        return Finding("history", True, f"workloads' use is learned from {source}")
+    def _note_change(self) -> None:
+        if self._learner.history.periods.slot_of:
+            self._checkpoints.note_change(self._learner.backlog.progress())
 
-    async def _read_past(self, client: PrometheusClient, until: float) -> None:
-        """At least one piece. Prometheus rests after each for as long as it worked."""
-        while self._backlog.reads:
-            read, began = self._backlog.reads.popleft(), time.monotonic()
-            if self._cluster.clock() - read.piece.times[-1] > self._settings.lookback:
-                continue
-            try:
-                await self._read(client, read)
-            except SourceError as error:
-                self._backlog.retry(read)
-                self._report("past", self._failure("cannot read pods' past use", error, error.fix))
-                break
-            self._findings.pop("past", None)
-            await asyncio.sleep(time.monotonic() - began)
-            if time.monotonic() >= until:
-                break
-        await self._refresh()
-        self._telemetry.backfilled.set(self._backlog.done)
-
-    async def _read(self, client: PrometheusClient, read: Read) -> None:
-        if read.subject == "startups":
-            async for startup in read_startups(client, read.piece, self._census, self._history.startups):
-                self._history.observe_startup(*startup)
-            return
-        reading = await read_prometheus(client, read.piece, self._census)
-        starved: Starved = [() for _ in read.piece.times]
-        if self._saturation and reading.workloads.names:
-            try:
-                starved = await self._saturation.starved_pods(client, read.piece)
-            except SourceError as error:
-                # A source may serve the pods' past and refuse the nodes'. Uncorrected history is better than none.
-                self._telemetry.failures.inc()
-                log.debug("cannot read which nodes were saturated: %s", error)
-        await self._learn(reading, starved)
-
-    async def _learn(self, reading: Reading, starved: Starved) -> None:
-        refused = self._history.periods.refused
-        await make_up_for_starvation(self._history, self._census, reading, starved)
-        await learn(self._history, reading)
-        self._telemetry.refused.inc(self._history.periods.refused - refused)
-
-    async def _refresh(self) -> None:
-        async for _ in paced(self._history.refresh_in_steps()):
-            pass
-
-    def _failure(self, what: str, error: object, fix: str) -> Finding:
-        self._telemetry.failures.inc()
-        return Finding("history", False, f"{what}: {error}", fix)
-
-    def _report(self, subject: str, finding: Finding) -> bool:
-        """Returns whether a fault has just begun."""
-        last, self._findings[subject] = self._findings.get(subject), replace(finding, subject=subject)
-        self._telemetry.silent.set(not self._findings["present"].ok)
-        return not finding.ok and (last is None or last.ok)
+    async def _take(self, progress: Progress | None) -> None:
+        if progress:
+            self._learner.backlog.resume(progress)
+            await self._learner.refresh()

@@ -61,10 +61,10 @@ def test_the_middle_one_of_the_last_three_counts():
     startups = Startups()
     for hour, millicores in ((4, 0), (3, 2000), (2, 9000), (1, 5000)):
         assert startups.wants(hour * 3600, JAVA) == (hour > 1)
-        startups.add(hour * 3600, JAVA, millicores, 100)
+        startups.merge(JAVA, [(hour * 3600, millicores, 100)])
     assert startups.usual(JAVA) == (2000, 100, "history")
     assert (startups.wants(4.2 * 3600, JAVA), startups.wants(6 * 3600, JAVA)) == (False, True)
-    startups.add(5 * 3600, "default/Job/other", 1, 1)
+    startups.merge("default/Job/other", [(5 * 3600, 1, 1)])
     startups.forget(before=0, most=1)
     assert (startups.usual(JAVA), startups.usual("default/Job/other")) == (None, (1, 1, "history"))
 

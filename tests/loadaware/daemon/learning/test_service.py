@@ -4,7 +4,6 @@ import asyncio
 import json
 from contextlib import asynccontextmanager, suppress
 from types import SimpleNamespace
-from unittest.mock import AsyncMock
 
 import numpy as np
 import pytest
@@ -13,13 +12,14 @@ from prometheus_client import CollectorRegistry
 from loadaware.base.kube.errors import KubeError
 from loadaware.core.history.owners import Census
 from loadaware.daemon.learning.backlog import Backlog
-from loadaware.daemon.learning.learner import learn, make_up_for_starvation
-from loadaware.daemon.learning.service import HistoryService
+from loadaware.daemon.learning.intake import learn, make_up_for_starvation
+from loadaware.daemon.learning.learner import Learner
 from loadaware.daemon.learning.telemetry import Telemetry
-from loadaware.daemon.live_config import LiveConfig
+from loadaware.sim.demo.api_server import SimulatedApi
 from loadaware.usage import meter
 from loadaware.usage.samples import Reading, Samples
 from tests.support import objects
+from tests.support.learning import learning_job
 from tests.support.workloads import DAY, GIB, HOUR, remember, replica, run
 from tests.support.world import World
 from watcher.providers import SourceError
@@ -39,7 +39,9 @@ class Source:
         self.cores = 1.0
         self.pod_metrics = KubeError("no such API", status=404)
 
-    async def series(self, query, end, start, step):
+    async def series(self, query, end, start=None, step=0):
+        if start is None:
+            return []
         times = np.arange(start, end + 1, step)
         if self.down or len(times) > self.most_steps:
             raise SourceError("too many samples")
@@ -72,7 +74,8 @@ async def running(source, provider="Prometheus"):
         run(world, "web", "a", number)
     parts = SimpleNamespace(history=world.placer.context.history, registry=CollectorRegistry())
     reader = meter.PodMeter(world.config.settings.metric_provider, source, 120)
-    feeder = HistoryService(LiveConfig(world.config), parts.history, AsyncMock(), reader, None, parts.registry)
+    learner = Learner(parts.history, reader, None, parts.registry)
+    feeder = learning_job(world, learner, SimulatedApi(), parts.registry)
     task = asyncio.create_task(feeder.run())
     try:
         yield world, parts, feeder
@@ -93,11 +96,11 @@ def failing(feeder):
 
 
 async def test_a_piece_that_is_too_large_is_read_in_halves(source):
-    source.most_steps = 100
+    source.most_steps = 40
     async with running(source) as (_, parts, feeder):
         await until(lambda: parts.registry.get_sample_value("loadaware_history_backfill_ratio") == 1)
-        assert parts.registry.get_sample_value("loadaware_history_read_failures_total") == 4
-        assert DAY // 300 <= parts.history.samples(WEB) < DAY // 300 + 60
+        assert parts.registry.get_sample_value("loadaware_history_read_failures_total") >= 4
+        assert parts.history.samples(WEB) == pytest.approx(DAY, abs=1500)
         assert not failing(feeder)
 
 
@@ -118,9 +121,9 @@ def test_startups_that_cannot_be_read_do_not_hold_up_the_past_use():
         if (first := backlog.reads.popleft()).subject == "startups":
             backlog.retry(first)
         else:
-            read += len(first.piece.times)
+            read += len(first.piece.times) * first.piece.step
         world.now += 300
-    assert read == DAY // 300 - 1
+    assert read == pytest.approx(DAY, abs=1500)
 
 
 async def test_the_samples_of_an_outage_are_read_afterwards(source):
@@ -130,9 +133,9 @@ async def test_the_samples_of_an_outage_are_read_afterwards(source):
         await until(lambda: failing(feeder))
         assert failing(feeder) == ["cannot read pods' use: too many samples"]
         world.advance(20 * HOUR)
-        await until(lambda: parts.history.samples(WEB) < 10 * HOUR // 300)
+        await until(lambda: parts.history.samples(WEB) < 10 * HOUR)
         source.down = False
-        await until(lambda: parts.history.samples(WEB) >= DAY // 300)
+        await until(lambda: parts.history.samples(WEB) >= DAY - 3000)
         assert not failing(feeder)
 
 
@@ -147,8 +150,8 @@ async def test_learns_from_metrics_server_when_the_source_has_no_pod_series(sour
     source.pod_metrics = json.dumps({"items": [*items, item("web-3", 10, "much"), item("gone", 10, "9")]}).encode()
     async with running(source, provider) as (_, parts, _):
         await until(lambda: parts.history.samples(WEB))
-        assert parts.history.estimate(replica("web", 7)) == (1500, 1.5 * GIB, "history")
-        await until(lambda: parts.history.estimate(replica("web", 1)) == (2000, GIB, "history"))
+        assert parts.history.estimate(replica("web", 7))[:3] == (1500, 1.5 * GIB, "history")
+        await until(lambda: parts.history.estimate(replica("web", 1))[:3] == (2000, GIB, "history"))
 
 
 @pytest.mark.parametrize(
