@@ -90,7 +90,7 @@ def _ask(client: Client, target: str) -> NodeAccount | PodDecision:
 
 def _print_explanation(explanation: Explanation, limit: int) -> None:
     say(f"Profile:   {explanation.profile}")
-    say(f"Estimate:  {_estimate(explanation.estimate)}")
+    say(f"Estimate:  {_estimate(explanation.estimate, explanation.history_seconds)}")
     nodes = explanation.nodes
     if not nodes:
         say("The daemon knows no nodes; try `loadaware doctor`.")
@@ -181,8 +181,9 @@ def _candidate_row(node: Candidate) -> Sequence[object]:
     )
 
 
-def _estimate(estimate: PodEstimate) -> str:
-    text = f"{estimate.cpu_cores:.3g} cores and {mebibytes(estimate.memory_bytes)}, from {estimate.source}"
+def _estimate(estimate: PodEstimate, history_seconds: float = 0) -> str:
+    source = estimate.source + (f" ({duration(history_seconds)} of it)" if history_seconds else "")
+    text = f"{estimate.cpu_cores:.3g} cores and {mebibytes(estimate.memory_bytes)}, from {source}"
     if startup := estimate.startup:
         text += f"; {startup.cpu_cores:.3g} cores for the first {startup.seconds:.0f}s ({startup.source})"
     return text

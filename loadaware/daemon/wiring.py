@@ -20,6 +20,8 @@ from loadaware.daemon.extender.binding import Binder
 from loadaware.daemon.extender.preemption import PreemptionReview
 from loadaware.daemon.extender.service import Extender
 from loadaware.daemon.job import Job
+from loadaware.daemon.learning.checkpoints import Checkpoints
+from loadaware.daemon.learning.learner import Learner
 from loadaware.daemon.learning.service import HistoryService
 from loadaware.daemon.live_config import LiveConfig
 from loadaware.daemon.new_nodes import NewNodes
@@ -91,12 +93,14 @@ class Daemon:
         )
         self.capacity = CapacityService(live, self.history, pools, sync, leadership, kube, namespace)
         events = DecisionEvents(live, decisions.log, kube, registry)
+        lease_name = settings.leader_election.lease_name
+        checkpoints = Checkpoints(self.history, leadership, kube, namespace, lease_name, registry)
         metrics = Metrics(live, placer, pools, sync, problems.findings, registry)
         self.jobs: list[Job] = [
             sync,
             RelatedWatches(placer.feasibility.related, watches),
             PluginTasks(live, placer, watches, kube, namespace, waker.wake),
-            HistoryService(live, self.history, sync, meter, watcher.provider, registry),
+            HistoryService(live, sync, leadership, Learner(self.history, meter, provider, registry), checkpoints),
             extender,
             NewNodes(allow_for_other_pods(placer, yields=settings.extender.yield_to_default_scheduler), sync),
             Binder(live, placer, sync, kube, registry),

@@ -78,13 +78,14 @@ def test_a_copy_of_the_chart_renders_the_same(tmp_path):
     )
 
 
-def test_with_eviction_off_it_writes_only_its_lease_and_node_scores():
+def test_with_eviction_off_it_writes_only_its_lease_checkpoint_and_node_scores():
     watched = ("nodes", "pods", "nodescores", "namespaces", "persistentvolumeclaims", "persistentvolumes", "csinodes")
     assert rights(QUIET) == {
         *(f"{verb} {resource}" for verb in ("list", "watch") for resource in watched),
         *("list limitranges", "list resourcequotas", "list runtimeclasses", "list storageclasses"),
         *("create nodescores", "update nodescores/status", "create leases", "get leases", "patch leases"),
         *("get nodescores", "patch nodescores", *REVIEWS),
+        *("get secrets", "patch secrets"),
     }
     assert rights(PROMETHEUS | {"mode": "watcher", "eviction": "enforce"}) == {"list nodes"}
 
@@ -263,7 +264,7 @@ def test_observing_runs_no_scheduler_and_may_write_only_its_own_objects():
     assert not {"MutatingWebhookConfiguration", "PriorityClass", "Job"} & {kind for kind, _ in render(values)}
     writes = {right for right in rights(values) if right.split()[0] not in ("get", "list", "watch")}
     own = {"create nodescores", "patch nodescores", "update nodescores/status", "create leases", "patch leases"}
-    assert writes == own | REVIEWS
+    assert writes == own | REVIEWS | {"patch secrets"}
 
 
 def test_the_second_scheduler_does_not_inherit_a_kubeconfig_path():

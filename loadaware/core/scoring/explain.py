@@ -16,6 +16,7 @@ from loadaware.core.cluster.load import RESOURCES
 from loadaware.core.cluster.records import Pod
 from loadaware.core.cluster.view import Nodes
 from loadaware.core.feasibility.fit import Fit
+from loadaware.core.history.model import HISTORY
 from loadaware.core.scoring.choice import Overruling, Stage
 from loadaware.core.scoring.placer import Placer
 from loadaware.core.scoring.plugin import Plugin
@@ -71,6 +72,8 @@ class Explanation(msgspec.Struct, rename="camel"):
     unjudged: list[str] = []
     # Set if load would keep the pod off the node that its preferences favour.
     overruled_by_load: Overruling | None = None
+    # How much history the estimate rests on.
+    history_seconds: int = 0
 
 
 async def explain(placer: Placer, profile: Profile, pod: Pod) -> Explanation:
@@ -118,7 +121,9 @@ async def explain(placer: Placer, profile: Profile, pod: Pod) -> Explanation:
     explained = [node async for node in paced(map(NodeExplanation, *figures, _by_node(reasons), *weighed))]
     listed = [explained[index] for index in np.lexsort((cpu, *-ranks, ~picked, ~passed)).tolist()]
     overruled = decision.overruled if decision else None
-    return Explanation(profile.name, PodEstimate.of(nodes.incoming), listed, pick.node, pick.fit.unchecked, overruled)
+    estimate = PodEstimate.of(nodes.incoming)
+    known = round(placer.context.history.seconds_known(pod)) if estimate.source == HISTORY else 0
+    return Explanation(profile.name, estimate, listed, pick.node, pick.fit.unchecked, overruled, known)
 
 
 def rejections(fit: Fit, verdict: Verdict) -> NDArray[Any]:

@@ -14,6 +14,7 @@ from loadaware.config.profiles import binds
 from loadaware.core.nodescore.objects import API_VERSION
 from loadaware.core.scoring.placer import Placer
 from loadaware.daemon.capacity.placeholders import SERVICE_ACCOUNT
+from loadaware.daemon.learning.checkpoints import secret_names
 from loadaware.daemon.listeners import plan_listeners
 
 _REVIEWS: Final = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
@@ -98,6 +99,8 @@ def _core_needs(config: Config, namespace: str) -> Iterator[Need]:
     learns = config.needs_history and history.enabled
     if (source != "Prometheus" and (learns or mode != "off")) or (learns and history.source == "metrics-server"):
         yield Need("pods' use", "list", "metrics.k8s.io", "pods")
+    for name in secret_names(settings.leader_election.lease_name) if learns else ():
+        yield Need("history's checkpoint", "get patch", "", "secrets", namespace, name)
     if writes_node_scores(config):
         yield Need("NodeScores", f"{_FOLLOW} create", _NODE_SCORES, "nodescores", namespace)
         yield Need("NodeScores", "update", _NODE_SCORES, "nodescores/status", namespace)

@@ -1,6 +1,8 @@
 """Feeds the cluster state: nodes and pods from the API server, load from the watcher."""
 
 import asyncio
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from loadaware.base.changes import Changes, until
 from loadaware.core.cluster.mirror import NodeStore, PodStore
@@ -21,6 +23,7 @@ class ClusterSync(Job):
         # Announces each poll, whatever its outcome.
         self.polls = Changes()
         self._live, self._cluster, self._watches, self._watcher = live, cluster, watches, watcher
+        self._delayed, self._delay_ends = False, Changes()
 
     @property
     def synced(self) -> bool:
@@ -28,7 +31,8 @@ class ClusterSync(Job):
 
     @property
     def ready(self) -> bool:
-        return self.synced and (self._cluster.load.version > 0 or not self._live.config.reads_metrics)
+        has_load = self._cluster.load.version > 0 or not self._live.config.reads_metrics
+        return self.synced and has_load and not self._delayed
 
     @property
     def load_is_current(self) -> bool:
@@ -36,7 +40,18 @@ class ClusterSync(Job):
         return self._watcher.healthy
 
     async def until_ready(self, timeout: float | None = None) -> None:
-        await until(lambda: self.ready, self.nodes.changes, self.pods.changes, self.polls, timeout=timeout)
+        sources = (self.nodes.changes, self.pods.changes, self.polls, self._delay_ends)
+        await until(lambda: self.ready, *sources, timeout=timeout)
+
+    @contextmanager
+    def delaying_readiness(self) -> Iterator[None]:
+        """For state that the first pod should not be placed without. A daemon that is ready stays so."""
+        self._delayed = not self.ready
+        try:
+            yield
+        finally:
+            self._delayed = False
+            self._delay_ends.announce()
 
     def set_load(self, snapshot: Snapshot) -> None:
         self._cluster.set_load(snapshot)

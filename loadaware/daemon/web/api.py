@@ -93,6 +93,4 @@ class Api(Job):
                 pod = pod_record(asked.pod)
             profile = profile_asked(placer, asked.profile, pod)
             explanation = await explain(placer, profile, pod)
-            return json_reply(
-                msgspec.structs.asdict(explanation) | {"nodes": await encode_in_slices(explanation.nodes)}
-            )
+            return json_reply(msgspec.structs.replace(explanation, nodes=await encode_in_slices(explanation.nodes)))

@@ -142,7 +142,7 @@ async def test_holds_use_the_history_and_explain_names_it():
     web = replica("web", cpu="100m")
     explained = await explain(world.placer, world.profile, web)
     assert explained.estimate.source == "history"
-    assert "history of default/StatefulSet/web (96 samples)" in explained.nodes[0].reasons["OverloadRisk"]
+    assert "history of default/StatefulSet/web (8 hours)" in explained.nodes[0].reasons["OverloadRisk"]
     assert (await explain(world.placer, world.profile, pod())).estimate.source == "requests"
     world.place(web)
     assert world.cluster.holds.by_key[web.uid].estimate == (2500, 3 * GIB, "history", None)

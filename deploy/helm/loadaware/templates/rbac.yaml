@@ -146,6 +146,12 @@ rules:
   - {apiGroups: [monitoring.coreos.com], resources: [servicemonitors, prometheusrules], verbs: [list]}
   - {apiGroups: [""], resources: [namespaces], resourceNames: [{{ quote .Release.Namespace }}], verbs: [get]}
   {{- end }}
+  {{- if $features.history }}
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [{{ range $part := until 8 }}{{ if $part }}, {{ end }}{{ $name }}-history-{{ $part }}{{ end }}]
+    verbs: [get, patch]
+  {{- end }}
   {{- if $features.nodeScores }}
   - {apiGroups: [serverless.pingcap.com], resources: [nodescores], verbs: [list, watch, create]}
   - {apiGroups: [serverless.pingcap.com], resources: [nodescores/status], verbs: [update]}
