@@ -138,7 +138,7 @@ def print_decision(decision: DecisionRecord, notes: Sequence[str] = ()) -> None:
     say("Outcome:   ", styled(_outcome(decision), "green" if decision.outcome == "followed" else "yellow"))
     say(f"Why:       {decision.reason}")
     say(f"Decided:   {when} by {decision.replica}, profile {decision.profile}{attempt}")
-    say(f"Estimate:  {_estimate(decision.estimate)}")
+    say(f"Estimate:  {_estimate(decision.estimate, decision.history_seconds)}")
     say(f"Nodes:     {decision.scored} scored")
     for reason, count in decision.rejected.items():
         say(f"           {count} rejected by {reason}")
@@ -181,7 +181,7 @@ def _candidate_row(node: Candidate) -> Sequence[object]:
     )
 
 
-def _estimate(estimate: PodEstimate, history_seconds: float = 0) -> str:
+def _estimate(estimate: PodEstimate, history_seconds: float) -> str:
     source = estimate.source + (f" ({duration(history_seconds)} of it)" if history_seconds else "")
     text = f"{estimate.cpu_cores:.3g} cores and {mebibytes(estimate.memory_bytes)}, from {source}"
     if startup := estimate.startup:

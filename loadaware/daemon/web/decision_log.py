@@ -51,7 +51,7 @@ class DecisionLog:
             self.entries.popitem(last=False)
         return entry
 
-    def note_decision(self, decision: Decision, shadow: bool) -> None:
+    def note_decision(self, decision: Decision, shadow: bool) -> DecisionRecord:
         entry = self.note_attempt(decision.pod, decision.profile.name, shadow, decision.nodes, decision.verdict)
         choice, total, best = decision.choice, decision.scores.total, decision.choice.best
         entry.scored, entry.handed_over = len(total), decision.handed_over or None
@@ -71,6 +71,7 @@ class DecisionLog:
             entry.favoured = self._candidate(
                 decision, at, int(position.searchsorted(at)) if decision.scored[at] else None
             )
+        return entry
 
     def note_outcome(self, pod: Pod, _picked: str) -> None:
         entry = self.entries.get(pod.key)

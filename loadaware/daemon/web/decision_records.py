@@ -64,6 +64,8 @@ class DecisionRecord(msgspec.Struct, rename="camel", gc=False):
     # Counts of nodes by "Plugin: reason".
     rejected: dict[str, int]
     last_resort: bool
+    # How much history the estimate rests on.
+    history_seconds: int = 0
     scored: int = 0
     pick: Candidate | None = None
     # Of the other nodes, the one with the highest score.

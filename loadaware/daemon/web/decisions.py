@@ -66,7 +66,8 @@ class Decisions(Job):
 
     def note_decision(self, decision: Decision) -> None:
         if self._size:
-            self.log.note_decision(decision, self._live.settings.extender.shadow)
+            entry = self.log.note_decision(decision, self._live.settings.extender.shadow)
+            entry.history_seconds = round(self._placer.context.history.seconds_known(decision.pod))
 
     def note_refusal(self, pod: Pod, nodes: Nodes, verdict: Verdict) -> None:
         if self._size and (profile := self._placer.profile_for(pod)):
@@ -130,6 +131,8 @@ class Decisions(Job):
         return None
 
     def _why_not(self, pod: Pod | None) -> Iterable[str]:
+        if pod and pod.node_name:
+            yield f"The pod is on {pod.node_name}"
         if not self._size:
             yield "The log is off: telemetry.decisionLogSize is 0"
             return
@@ -146,10 +149,10 @@ class Decisions(Job):
         elif (pod.scheduled_at or pod.created_at) < int(since):
             start = datetime.fromtimestamp(since, UTC).strftime("%Y-%m-%d %H:%M:%S UTC")
             cause = f"it keeps {self._size} pods: telemetry.decisionLogSize" if full else "the daemon started then"
-            yield f"The pod went to {pod.node_name} before the log begins at {start} ({cause})"
+            yield f"It went there before the log begins at {start} ({cause})"
         else:
             yield (
-                f"The pod went to {pod.node_name} without our being asked: it named its node, only one node fitted, "
+                "It went there without our being asked: it named its node, only one node fitted, "
                 "or its scheduler does not call us"
             )
         if self._live.settings.leader_election.enabled:

@@ -1,6 +1,6 @@
 // Why each pod went where it did, and the pods that a search finds.
 
-import { bytes, clock, cores, count, el, keyed, nodeLink, percent, quiet, table, tail } from "./dom.js";
+import { bytes, clock, cores, count, duration, el, keyed, nodeLink, percent, quiet, table, tail } from "./dom.js";
 
 const OUTCOMES = {
   followed: ["bound", "good"],
@@ -31,7 +31,7 @@ function entry(decision) {
     el("p.answer", decision.reason),
     figures(decision),
     el("ul", Object.entries(decision.rejected).map(([reason, nodes]) => el("li", `${count(nodes)} rejected by ${reason}`))),
-    quiet(`The pod was expected to use ${cores(estimate.cpuCores)} cores and ${bytes(estimate.memoryBytes)}, going by ${estimate.source}.`),
+    quiet(`The pod was expected to use ${cores(estimate.cpuCores)} cores and ${bytes(estimate.memoryBytes)}, going by ${estimate.source}${decision.historySeconds ? ` (${duration(decision.historySeconds)} of it)` : ""}.`),
   ));
 }
 

@@ -96,6 +96,7 @@ async def test_a_pod_that_is_not_in_the_log_gets_the_reason():
     config = {"profiles": [{"schedulerName": "ours"}], "telemetry": {"decisionLogSize": 2}}
     async with daemon_on(bare_cluster(LOADS), config) as daemon:
         await daemon.put_pod(pod("foreign"))
+        await daemon.put_pod(pod("foreign-and-bound"), "node-02")
         await daemon.put_pod(pod("waiting", scheduler="ours"))
         old = pod("old", scheduler="ours", node="node-01")
         old["metadata"]["creationTimestamp"] = objects.timestamp(1_000_000)
@@ -105,6 +106,7 @@ async def test_a_pod_that_is_not_in_the_log_gets_the_reason():
         reasons = {
             "absent": "no unfinished pod of that name",
             "foreign": "No profile serves its schedulerName, default-scheduler",
+            "foreign-and-bound": "The pod is on node-02. No profile serves",
             "waiting": "The pod is pending",
             "old": "before the log begins .* keeps 2 pods",
         }
