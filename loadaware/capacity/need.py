@@ -35,7 +35,7 @@ _MOST_KEPT_LONG: Final = 1.3
 _LONG: Final = 8
 # The room that a node keeps: this many standard deviations of its load, and at least these shares of its size, with
 # history and without.
-_DEVIATIONS: Final = 0.7
+_DEVIATIONS: Final = 0.6
 _LEAST_ROOM: Final = 0.055
 _BLIND_ROOM: Final = 0.1
 # Nobody can tell how much more a saturated node's pods want. Too little is made up for once the new nodes fill.
@@ -87,7 +87,7 @@ class Sizing:
         def usable(load: FloatArray, size: FloatArray) -> FloatArray:
             below_threshold = thresholds * size - typical[:, survey.DAEMON_USE]
             room = _room(load, size, np.maximum(below_threshold, 1), total)
-            return np.maximum(below_threshold - room, _LEAST_USABLE * thresholds * size)
+            return np.asarray(np.maximum(below_threshold - room, _LEAST_USABLE * thresholds * size), float)
 
         def nodes_for(load: FloatArray) -> FloatArray:
             return _nodes_for(load, usable(load, sizes), usable(load, new_size))

@@ -41,6 +41,9 @@ _CEILING_TIMES_REQUEST: Final = 8
 _CEILING_MILLICORES: Final = 2000
 # With this many samples, half of a workload's bursts are taken to be known.
 _SAMPLES_TO_KNOW: Final = 12
+# Eviction answers a burst that lasts, but only room helps against one that is over by the next sample. So such variance
+# counts this many times more. Tuned on the spiky case of benchmarks.replays.autoscaled.
+_SPIKE_WEIGHT: Final = 9
 # Memory leaks once it has set four new highs, five minutes or more apart, without half an hour's rest.
 _LEAK_RISES: Final = 4
 _RISE_SECONDS: Final = 300
@@ -138,7 +141,7 @@ class Survey:
         )
         most = np.stack([ceiling, np.maximum(self._leaks.most(slots), request[:, 1])], axis=1)
         exceeds, is_workload = level > most, ~is_daemon & ~is_expendable
-        # A leak's past says nothing of the bursts to come, or of tomorrow.
+        # A leak's past says nothing of tomorrow.
         leaks = exceeds & [False, True]
         has_day = (samples * history.settings.interval >= 0.9 * DAY) & ~leaks
 
@@ -146,7 +149,8 @@ class Survey:
         figures[..., SHAPE] = np.minimum(past[..., periods.SHAPE], most[..., None]) * has_day[..., None]
         figures[..., PODS], figures[..., UNKNOWN] = 1, _SAMPLES_TO_KNOW / (_SAMPLES_TO_KNOW + samples)
         figures[..., REQUESTED], figures[..., EXPECTED] = request, np.minimum(level, most)
-        figures[..., VARIANCE] = np.minimum(past[..., periods.VARIANCE], np.square(most / 2)) * ~leaks
+        figures[..., VARIANCE] = np.minimum(past[..., periods.VARIANCE], np.square(most / 2)) * ~exceeds
+        figures[..., VARIANCE] *= 1 + _SPIKE_WEIGHT * (1 - past[..., periods.PERSISTENCE])
         figures[:, 0, CEILING] = ceiling
         figures *= is_workload[..., None]
         figures[..., DAEMON_REQUESTED] = request * is_daemon

@@ -147,24 +147,24 @@ def test_large_pods_leave_part_of_each_node_unused():
     assert pool.need().nodes == 9
 
 
-def test_a_bursty_pool_gets_more_room_than_a_steady_one_of_the_same_load():
-    def needed(bursty):
-        pool = Pool(cores=[16] * 8)
+def test_a_bursty_pool_gets_more_room_than_a_steady_one_of_the_same_load_and_a_spiky_one_still_more():
+    def needed(burst_steps):
+        pool = Pool(cores=[32] * 8)
         for app in range(4):
-            pool.deploy(f"app{app}", 8, 2, request="1")
+            pool.deploy(f"app{app}", 16, 2, request="1")
         for step in range(48):
             for app in range(4):
-                pool.want(f"app{app}", (8 if step % 4 == app else 0) if bursty else 2)
-            need = pool.need()
-        return need.nodes
+                pool.want(f"app{app}", (8 if step // burst_steps % 4 == app else 0) if burst_steps else 2)
+            pool.learn(300)
+        return pool.need().nodes
 
-    assert needed(bursty=True) > needed(bursty=False)
+    assert needed(0) < needed(12) < needed(1)
 
 
 def test_it_rises_at_once_and_falls_slowly():
     pool = Pool(cores=[32] * 8)
     pool.deploy("web", 80, 0.5, request="1")
-    low = pool.run(HOUR)[-1]
+    low = pool.run(4 * HOUR, 300)[-1]
     pool.want("web", 2.5)
     assert (low, high := pool.need().nodes) == (2, 9)
     pool.want("web", 0.5)
