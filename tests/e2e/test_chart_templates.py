@@ -81,7 +81,7 @@ def test_a_copy_of_the_chart_renders_the_same(tmp_path):
 def test_with_eviction_off_it_writes_only_its_lease_checkpoint_and_node_scores():
     watched = ("nodes", "pods", "nodescores", "namespaces", "persistentvolumeclaims", "persistentvolumes", "csinodes")
     assert rights(QUIET) == {
-        *(f"{verb} {resource}" for verb in ("list", "watch") for resource in watched),
+        *(f"{verb} {resource}" for verb in ("list", "watch") for resource in (*watched, "services")),
         *("list limitranges", "list resourcequotas", "list runtimeclasses", "list storageclasses"),
         *("create nodescores", "update nodescores/status", "create leases", "get leases", "patch leases"),
         *("get nodescores", "patch nodescores", *REVIEWS),
@@ -104,8 +104,8 @@ def test_a_dry_run_gains_only_the_right_to_read():
         (enabling("Coscheduling"), "create pods/binding"),
         (enabling("PreemptionToleration"), "patch pods/status"),
         (
-            {"rbac": {"extraRules": [{"apiGroups": [""], "resources": ["services"], "verbs": ["list"]}]}},
-            "list services",
+            {"rbac": {"extraRules": [{"apiGroups": [""], "resources": ["endpoints"], "verbs": ["list"]}]}},
+            "list endpoints",
         ),
     ],
 )
