@@ -3,14 +3,16 @@
 import asyncio
 import re
 import time
-from collections import OrderedDict, defaultdict
+from collections import defaultdict, deque
 from collections.abc import AsyncGenerator, Callable
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import Any, Final, NamedTuple
 from urllib.parse import parse_qsl, urlsplit
 
 import msgspec
 
+from loadaware.base.changes import Changes
 from loadaware.base.kube.client import KubeApi, Params
 from loadaware.base.kube.errors import KubeError
 from loadaware.sim.objects import Manifest
@@ -19,7 +21,10 @@ _PATH: Final = re.compile(
     r"(?P<group>/api/v1|/apis/[^/]+/[^/]+)(?:/namespaces/(?P<namespace>[^/]+)(?=/))?"
     r"/(?P<resource>[^/]+)(?:/(?P<name>[^/]+)(?:/(?P<part>[^/]+))?)?"
 )
-_REMEMBERED_DELETIONS: Final = 1000
+# For a watch that starts a moment after its list.
+_REMEMBERED_EVENTS: Final = 5000
+# The version, the kind of change, the key and the object.
+_Event = tuple[int, bytes, tuple[str, str], bytes]
 
 
 class Target(NamedTuple):
@@ -34,11 +39,13 @@ class Target(NamedTuple):
 
 @dataclass
 class _Collection:
-    # By namespace and name: the version and the object, encoded to save memory.
-    items: dict[tuple[str, str], tuple[int, bytes]] = field(default_factory=dict)
-    # For a watch that starts a moment after its list.
-    deleted: OrderedDict[int, tuple[tuple[str, str], bytes]] = field(default_factory=OrderedDict)
-    watches: dict["asyncio.Queue[bytes]", Target] = field(default_factory=dict)
+    # By namespace and name, encoded to save memory.
+    items: dict[tuple[str, str], bytes] = field(default_factory=dict)
+    events: deque[_Event] = field(default_factory=lambda: deque(maxlen=_REMEMBERED_EVENTS))
+    changes: Changes = field(default_factory=Changes)
+
+    def events_after(self, version: int) -> list[_Event]:
+        return list(takewhile(lambda event: event[0] > version, reversed(self.events)))[::-1]
 
 
 class SimulatedApi(KubeApi):
@@ -56,8 +63,9 @@ class SimulatedApi(KubeApi):
         metadata["resourceVersion"] = str(self._version)
         metadata.setdefault("uid", f"uid-{self._version}")
         key, encoded = (metadata.get("namespace", ""), metadata["name"]), msgspec.json.encode(manifest)
-        _announce(collection, b"MODIFIED" if key in collection.items else b"ADDED", key, encoded)
-        collection.items[key] = (self._version, encoded)
+        collection.events.append((self._version, b"MODIFIED" if key in collection.items else b"ADDED", key, encoded))
+        collection.items[key] = encoded
+        collection.changes.announce()
         return encoded
 
     def delete(self, target: Target) -> bytes:
@@ -65,10 +73,8 @@ class SimulatedApi(KubeApi):
         manifest, collection, key = self._get(target), self._collections[target.kind], (target.namespace, target.name)
         encoded = msgspec.json.encode({"metadata": manifest["metadata"] | {"resourceVersion": str(self._version)}})
         del collection.items[key]
-        collection.deleted[self._version] = (key, encoded)
-        if len(collection.deleted) > _REMEMBERED_DELETIONS:
-            collection.deleted.popitem(last=False)
-        _announce(collection, b"DELETED", key, encoded)
+        collection.events.append((self._version, b"DELETED", key, encoded))
+        collection.changes.announce()
         return encoded
 
     async def request(
@@ -101,34 +107,29 @@ class SimulatedApi(KubeApi):
         self, path: str, params: Params | None, *, silence: float, on_open: Callable[[], None] | None = None
     ) -> AsyncGenerator[bytes]:
         selected, since = _parse(path, params)[2], int((params or {}).get("resourceVersion") or 0)
-        collection, queue = self._collections[selected.kind], asyncio.Queue[bytes]()
-        missed = [(version, b"DELETED", *deleted) for version, deleted in collection.deleted.items() if version > since]
-        stored = collection.items.items()
-        missed += [(version, b"MODIFIED", key, encoded) for key, (version, encoded) in stored if version > since]
-        for _, change, key, encoded in sorted(missed):
-            if selected.covers(*key):
-                queue.put_nowait(_event(change, encoded))
-        collection.watches[queue] = selected
-        try:
-            if on_open:
-                on_open()
-            while True:
-                yield await queue.get()
-        finally:
-            del collection.watches[queue]
+        collection = self._collections[selected.kind]
+        if on_open:
+            on_open()
+        while True:
+            if not (missed := collection.events_after(since)):
+                await collection.changes.next()
+            for version, change, key, encoded in missed:
+                since = version
+                if selected.covers(*key):
+                    yield b'{"type":"%b","object":%b}\n' % (change, encoded)
 
     async def close(self) -> None:
         return
 
     def _get(self, target: Target) -> Manifest:
         if stored := self._collections[target.kind].items.get((target.namespace, target.name)):
-            return msgspec.json.decode(stored[1], type=Manifest)
+            return msgspec.json.decode(stored, type=Manifest)
         raise KubeError(f"{target.name} not found", status=404, reason="NotFound")
 
     def _list(self, selected: Target) -> bytes:
         """In one page, which the API allows whatever `limit` says."""
         stored = self._collections[selected.kind].items
-        items = b",".join(encoded for key, (_, encoded) in stored.items() if selected.covers(*key))
+        items = b",".join(encoded for key, encoded in stored.items() if selected.covers(*key))
         return b'{"metadata":{"resourceVersion":"%d"},"items":[%b]}' % (self._version, items)
 
     def _create(self, target: Target, manifest: Manifest) -> bytes:
@@ -159,16 +160,6 @@ def _parse(path: str, params: Params | None) -> tuple[Target, str, Target]:
     target = Target(f"{found['group']}/{found['resource']}", found["namespace"] or "", found["name"] or "")
     selector = str({**dict(parse_qsl(url.query)), **(params or {})}.get("fieldSelector", ""))
     return target, found["part"] or "", target._replace(name=selector.partition("metadata.name=")[2])
-
-
-def _event(change: bytes, encoded: bytes) -> bytes:
-    return b'{"type":"%b","object":%b}\n' % (change, encoded)
-
-
-def _announce(collection: _Collection, change: bytes, key: tuple[str, str], encoded: bytes) -> None:
-    for queue, selected in collection.watches.items():
-        if selected.covers(*key):
-            queue.put_nowait(_event(change, encoded))
 
 
 def _merged(stored: Any, patch: Any) -> Any:

@@ -61,5 +61,5 @@ async def test_long_churn_leaves_nothing_behind(monkeypatch):
         while not cluster.pending.empty():
             cluster.run_on(cluster.pending.get_nowait(), 0, now[0])
     assert len(stored.items) == sum(map(len, cluster.pods.values())) == pods
-    assert len(stored.deleted) <= 1000 and len(cluster.metrics._changes) <= 1210
+    assert len(stored.events) <= 5000 and len(cluster.metrics._changes) <= 1210
     assert cluster.metrics.level.sum(axis=0) == pytest.approx(load)
