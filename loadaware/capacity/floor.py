@@ -16,6 +16,9 @@ _LEAST_GROWTH: Final = 4
 # cluster-autoscaler's --max-node-provision-time, and Karpenter's time for a node to register.
 NODE_PATIENCE: Final = 900.0
 
+# The scheduler tries a waiting pod within seconds of a node's arrival.
+_MISFIT_PATIENCE: Final = 60.0
+
 
 class Floor(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
     """All that must outlive a daemon. It is stored with the placeholders."""
@@ -27,6 +30,8 @@ class Floor(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
     purchases: tuple[tuple[float, int], ...] = ()
     # While the pool is below its floor: when a node last came, or was first asked for, and the pool's size then.
     waiting: tuple[float, int] | None = None
+    # While placeholders wait although their nodes have come: since when, and how many are not in that state.
+    misfits: tuple[float, int] | None = None
     # Under Karpenter: the least size of a node that counts.
     node_size: NodeSize | None = None
 
@@ -58,3 +63,19 @@ def next_floor(floor: Floor, needed: int | None, present: int, maximum: int, now
     elif nodes < needed:
         limit = "maximum" if nodes == maximum else "growth"
     return replace(floor, nodes=nodes, purchases=purchases, waiting=waiting), limit
+
+
+def placeholders_for(floor: Floor, present: int, full: int, refused: int, now: float) -> tuple[Floor, int]:
+    """How many placeholders hold the floor. One that fits on no node buys another, whatever the maximum.
+
+    `full` counts the nodes whose own pods take every slot, which need no placeholder. `refused` counts the placeholders
+    that the scheduler has found no node for. If those outnumber the missing nodes, something else keeps them off, and
+    may well keep them off the next node too. They are then withdrawn for an hour.
+    """
+    wanted = max(floor.nodes - full, 0)
+    since, fitting = floor.misfits or (now, wanted)
+    if _MISFIT_PATIENCE <= now - since < HOUR:
+        return floor, min(wanted, fitting)
+    misfits = refused - max(floor.nodes - present, 0)
+    is_suspect = misfits > 0 and 0 <= now - since < HOUR
+    return replace(floor, misfits=(since, max(wanted - misfits, 0)) if is_suspect else None), wanted

@@ -11,6 +11,7 @@ from loadaware.capacity.need import PATIENCE, Need, Sizing
 from loadaware.capacity.node_size import size_to_demand
 from loadaware.capacity.pools import NodePool, takes_pods
 from loadaware.capacity.survey import Survey
+from loadaware.core.cluster.placeholder import placeholder_count
 from loadaware.core.cluster.view import Nodes
 from loadaware.core.history.model import History
 from watcher.snapshot import CPU
@@ -26,6 +27,8 @@ class Plan:
     # For a pool without a maximum, the floor that it had.
     floor: Floor
     limit: Limit | None
+    # Of the present nodes, those with no pod slot left for a placeholder.
+    full: int = 0
 
 
 class Planner:
@@ -52,7 +55,8 @@ class Planner:
         if pool.maximum is not None:
             size = size_to_demand(nodes, floor.node_size) if len(nodes) else floor.node_size
         usable = nodes.derive(takes_pods, takes_pods) > 0
-        present = int(np.count_nonzero(usable & size.met_by(nodes) if size else usable))
+        counted = nodes.subset(usable & size.met_by(nodes) if size else usable)
+        present = len(counted)
         need = sizing.need(nodes, (size.cpu, size.memory) if size else None)
         if pool.problem or pool.maximum is None:
             return Plan(pool, present, need, floor, "invalid" if pool.problem else None)
@@ -69,7 +73,8 @@ class Planner:
             # Only now and then, since each change is a write to the API server.
             floor = replace(floor, needed_at=nodes.now)
         floor, limit = next_floor(replace(floor, node_size=size), needed, present, pool.maximum, nodes.now)
-        return Plan(pool, present, need, floor, limit)
+        full = counted.subset(counted.pod_count() >= counted.allocatable("pods"))
+        return Plan(pool, present, need, floor, limit, int(np.sum(placeholder_count(full) == 0)) if len(full) else 0)
 
 
 def _has_gone_stale(nodes: Nodes) -> bool:

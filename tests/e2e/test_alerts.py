@@ -112,6 +112,10 @@ CASES = {
         replicas("loadaware_history_silent", steady(0), "0+0x20 1+0x40"),
         replicas("loadaware_history_silent", steady(0), "0+0x20 1+0x20 0+0x20"),
     ),
+    "LoadawareHistoryFault": (
+        {'loadaware_findings{check="history"}': steady(1)} | replicas("loadaware_history_silent", steady(0)),
+        {'loadaware_findings{check="history"}': steady(1)} | replicas("loadaware_history_silent", steady(1)),
+    ),
 }
 
 

@@ -81,9 +81,9 @@ def test_a_pool_follows_its_load_though_its_requests_fill_two_nodes(
         with autoscaler(api):
             wait_for(lambda: is_settled(range(5, 8)), 120, "the autoscaler to stop at the floor")
             # An autoscaler that could take another node would have done so by then.
-            until = time.monotonic() + 2 * UNNEEDED_SECONDS
-            wait_for(lambda: len(load.demand) < 5 or time.monotonic() > until)
-            assert len(load.demand) >= 5
+            until = time.monotonic() + 1.5 * UNNEEDED_SECONDS
+            wait_for(lambda: min(load.sizes) < 5 or time.monotonic() > until)
+            assert load.sizes <= {5, 6, 7}
             why = run_loadaware("capacity", "--url", replica.url).stdout
             assert "where requests fill 2" in why
 
@@ -98,6 +98,7 @@ def test_a_pool_follows_its_load_though_its_requests_fill_two_nodes(
 
             load.cores = 0.9
             wait_for(lambda: is_settled(range(5, 8)), 300, "the pool to shrink")
+            assert (min(load.sizes), max(load.sizes)) in ((5, MAXIMUM), (6, MAXIMUM))
             replica.assert_never_refused()
 
             # The daemon loses its rights in the same upgrade, and may be dead as well.

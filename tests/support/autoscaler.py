@@ -25,7 +25,11 @@ _DRAINING = {"key": "ToBeDeletedByClusterAutoscaler", "effect": "NoSchedule"}
 def group_node(name):
     """The annotations and the provider ID are those by which cluster-autoscaler's kwok provider knows its nodes."""
     return objects.node(
-        name, CORES, labels=GROUP, annotations={"kwok.x-k8s.io/node": "fake"}, providerID=f"kwok:{name}"
+        name,
+        CORES,
+        labels=GROUP,
+        annotations={"kwok.x-k8s.io/node": "fake", "cluster-autoscaler.kwok.nodegroup/name": "general"},
+        providerID=f"kwok:{name}",
     )
 
 
@@ -47,11 +51,22 @@ def repeating(step, seconds):
             work.result()
 
 
-def autoscaler(control_plane):
-    """A context manager: the real cluster-autoscaler if there is one on PATH, and otherwise the stand-in."""
+@contextmanager
+def autoscaler(api):
+    """The real cluster-autoscaler if there is one on PATH, and otherwise the stand-in."""
     if program := shutil.which("cluster-autoscaler"):
-        return _start_real(program, control_plane)
-    return repeating(StandIn(control_plane).step, 0.5)
+        with repeating(lambda: _name_hosts(api), 0.1), _start_real(program, api):
+            yield
+    else:
+        with repeating(StandIn(api).step, 0.5):
+            yield
+
+
+def _name_hosts(api):
+    """A kubelet would. The provider's nodes all have the host name of their template."""
+    for node in api.list("Node", labelSelector="kubernetes.io/hostname=template"):
+        name = node["metadata"]["name"]
+        api.patch("Node", name, {"metadata": {"labels": {"kubernetes.io/hostname": name}}})
 
 
 def _start_real(program, api):
@@ -162,6 +177,8 @@ class Load:
         self.cores = cores
         # By node: what its pods want, as a share of allocatable.
         self.demand = {}
+        # Every size that the pool has had.
+        self.sizes = set()
         self._api, self._exporter, self._namespace = api, exporter, namespace
         self._seconds_used = defaultdict(float)
         self._rates = {}
@@ -170,6 +187,7 @@ class Load:
     def step(self):
         names = [node["metadata"]["name"] for node in self._api.list("Node")]
         placed = self._api.placements(self._namespace)
+        self.sizes.add(len(names))
         counts = Counter(placed.values())
         self.demand = demand = {name: counts[name] * self.cores / CORES for name in names}
         for name, share in demand.items():

@@ -1,11 +1,9 @@
-"""Each pool's Deployment of placeholders. Its replicas are the floor, so the floor outlives any daemon."""
+"""Each pool's Deployment of placeholders. The floor is stored on it, and so outlives any daemon."""
 
 import hashlib
-from contextlib import suppress
 from typing import Any, Final
 
 import msgspec
-from msgspec.structs import replace
 
 from loadaware.base.kube.client import KubeApi
 from loadaware.base.kube.errors import KubeError
@@ -40,11 +38,11 @@ class Deployment(wire.Object):
 
     @property
     def floor(self) -> Floor:
-        floor = Floor()
-        # An annotation that someone has spoiled costs the memory of the last hour, and is written anew.
-        with suppress(ValueError):
-            floor = msgspec.json.decode((self.metadata.annotations or {}).get(_STATE, ""), type=Floor)
-        return replace(floor, nodes=self.spec.replicas)
+        try:
+            return msgspec.json.decode((self.metadata.annotations or {}).get(_STATE, ""), type=Floor)
+        except ValueError:
+            # An annotation that someone has spoiled costs the memory of the last hour, and is written anew.
+            return Floor(self.spec.replicas)
 
     @property
     def refusal(self) -> str:
@@ -70,7 +68,7 @@ class Placeholders:
     """Methods raise KubeError. `lease` names the Lease of the daemons that hold these floors, if they have one."""
 
     def __init__(self, kube: KubeApi, namespace: str, lease: str) -> None:
-        self._kube, self._lease = kube, lease
+        self._kube, self._namespace, self._lease = kube, namespace, lease
         self._path = f"/apis/apps/v1/namespaces/{namespace}/deployments"
         self._owner_path = f"/api/v1/namespaces/{namespace}/serviceaccounts/{SERVICE_ACCOUNT}"
 
@@ -81,20 +79,26 @@ class Placeholders:
         names = ((found.metadata.name, found) for found in msgspec.json.decode(reply, type=_List).items or ())
         return {name: found for name, found in names if name.startswith(PLACEHOLDER_PREFIX)}
 
+    def count_refused(self, pool: NodePool) -> int:
+        """The pool's placeholders that the scheduler has found no node for."""
+        key = f"{self._namespace}/{_labels(pool)[PLACEHOLDER_LABEL]}"
+        pods = pool.nodes.cluster.by_label(PLACEHOLDER_LABEL).get(key, {}).values()
+        return sum(1 for pod in pods if pod.refusal and not (pod.node_name or pod.terminating))
+
     def is_ours(self, stored: Deployment) -> bool:
         """A dry run on someone's laptop must not take away the floors of the daemon in the cluster."""
         return (stored.metadata.annotations or {}).get(_LEASE, "") == self._lease
 
-    async def hold(self, pool: NodePool, floor: Floor, image: str, stored: Deployment | None) -> None:
+    async def hold(self, pool: NodePool, floor: Floor, replicas: int, image: str, stored: Deployment | None) -> None:
         name, labels, template = deployment_name(pool.name), _labels(pool), pod_template(pool, floor, image)
         annotations = {
-            _STATE: msgspec.json.encode(replace(floor, nodes=0)).decode(),
+            _STATE: msgspec.json.encode(floor).decode(),
             _TEMPLATE_HASH: hashlib.sha256(msgspec.json.encode(template)).hexdigest()[:16],
             _LEASE: self._lease,
         }
         metadata: dict[str, Any] = {"name": name, "labels": labels, "annotations": annotations}
         spec = {
-            "replicas": floor.nodes,
+            "replicas": replicas,
             "selector": {"matchLabels": labels},
             # One pod more than the floor, even for a moment, would buy a node.
             "strategy": {"rollingUpdate": {"maxSurge": 0, "maxUnavailable": "10%"}},
@@ -109,10 +113,7 @@ class Placeholders:
                 {"apiVersion": "v1", "kind": "ServiceAccount", "name": SERVICE_ACCOUNT, "uid": uid}
             ]
             await self._kube.request("POST", self._path, body=manifest, timeout=_TIMEOUT)
-        elif (
-            stored.spec.replicas != floor.nodes
-            or not annotations.items() <= (stored.metadata.annotations or {}).items()
-        ):
+        elif stored.spec.replicas != replicas or not annotations.items() <= (stored.metadata.annotations or {}).items():
             # With the version, a leader that was paused cannot undo what its successor has written.
             metadata["resourceVersion"] = stored.metadata.resource_version
             await self._kube.request(

@@ -17,7 +17,7 @@ from loadaware.base.kube.errors import KubeError
 from loadaware.base.kube.lease import Leadership
 from loadaware.base.pacing import give_way, paced
 from loadaware.base.settings import Mode
-from loadaware.capacity.floor import Floor
+from loadaware.capacity.floor import Floor, placeholders_for
 from loadaware.capacity.planner import Plan, Planner
 from loadaware.capacity.pools import MAX_NODES, find_pools
 from loadaware.capacity.reasons import Overuse, find_overuse, why
@@ -121,10 +121,8 @@ class CapacityService(Job):
             except Exception as error:  # Scheduling must outlive a fault here.
                 if not any(fault.subject == "bug" for fault in self._faults):
                     log.exception("a pass of capacity failed")
-                pools, self._faults = (
-                    [],
-                    [_fault("bug", f"a pass raised {type(error).__name__}", "Report this as a bug")],
-                )
+                pools = []
+                self._faults = [_fault("bug", f"a pass raised {type(error).__name__}", "Report this as a bug")]
             self.report = Report(mode, self._cluster.clock(), pools, [fault.message for fault in self._faults])
             self.reports.announce()
             await asyncio.sleep(self._live.settings.poll_interval)
@@ -157,16 +155,8 @@ class CapacityService(Job):
             deployment = (stored or {}).get(deployment_name(pool.name))
             plan = self._planner.plan(pool, deployment.floor if deployment else Floor())
             reports.append(report := await self._report(plan))
-            if mode != "enforce" or pool.maximum is None:
-                continue
-            report.floor = None if stored is None else deployment.floor.nodes if deployment else 0
-            with _noting(faults, f"write {pool.name}", f"cannot hold the floor of {pool.name}"):
-                if stored is not None and await self._hold(plan, deployment) and report.floor != plan.floor.nodes:
-                    log.info("the floor goes from %d to %d: %s", report.floor, plan.floor.nodes, report.why)
-                    report.floor = plan.floor.nodes
-            if deployment and deployment.refusal:
-                message = f"the placeholders of {pool.name} are refused: {deployment.refusal}"
-                faults.append(_fault(f"pods {pool.name}", message, "Let the daemon's namespace have these pods"))
+            if mode == "enforce" and pool.maximum is not None:
+                report.floor = None if stored is None else await self._enforce(plan, deployment, report.why, faults)
 
         kept = {deployment_name(pool.name) for pool in pools if pool.maximum is not None or pool.problem}
         with _noting(faults, "remove", "cannot remove the placeholders of a pool that has no maximum"):
@@ -200,20 +190,29 @@ class CapacityService(Job):
             raise KubeError("the NodeScores have not been listed")
         return await self._placeholders.read()
 
-    async def _hold(self, plan: Plan, stored: Deployment | None) -> bool:
-        """Whether the plan's floor is now the one that is held."""
+    async def _enforce(self, plan: Plan, stored: Deployment | None, reason: str, faults: list[Finding]) -> int:
+        """Gives the floor that is held now."""
+        pool, before = plan.pool, stored.floor.nodes if stored else 0
+        refused = self._placeholders.count_refused(pool)
+        floor, replicas = placeholders_for(plan.floor, plan.present, plan.full, refused, self._cluster.clock())
+        if replicas < floor.nodes - plan.full:
+            message = (
+                f"only {replicas} placeholders of {pool.name} fit on its nodes, so the rest are withdrawn for an hour"
+            )
+            faults.append(_fault(f"misfits {pool.name}", message, "Read the FailedScheduling events in our namespace"))
+        if stored and stored.refusal:
+            message = f"the placeholders of {pool.name} are refused: {stored.refusal}"
+            faults.append(_fault(f"pods {pool.name}", message, "Let the daemon's namespace have these pods"))
+
         # While a watch is down, nodes and NodeScores may have changed without our knowing.
         is_blind = any(store.problem for store in (self._sync.nodes, self._sync.pods, self._pools.objects))
-        if not self._leadership.holds_lease or is_blind or plan.pool.problem or not (stored or plan.floor.nodes):
-            return False
-        try:
-            await self._placeholders.hold(plan.pool, plan.floor, self._live.settings.capacity.image, stored)
-        except KubeError as error:
-            # The Deployment's controller wrote its status just now. The next pass starts from that.
-            if error.status == 409:
-                return False
-            raise
-        return True
+        if self._leadership.holds_lease and not is_blind and not pool.problem and (stored or floor.nodes):
+            with _noting(faults, f"write {pool.name}", f"cannot hold the floor of {pool.name}"):
+                await self._placeholders.hold(pool, floor, replicas, self._live.settings.capacity.image, stored)
+                if floor.nodes != before:
+                    log.info("the floor goes from %d to %d: %s", before, floor.nodes, reason)
+                return floor.nodes
+        return before
 
     async def _remove(self, names: Iterable[str]) -> None:
         for name in names:
@@ -248,6 +247,9 @@ def _noting(faults: list[Finding], subject: str, failure: str) -> Iterator[None]
     try:
         yield
     except KubeError as error:
+        # The Deployment's controller wrote its status just now. The next pass starts from that.
+        if error.status == 409:
+            return
         fix = (
             _RIGHTS if error.status in (403, 404) else "Check that the API server can be reached and admits the change"
         )

@@ -1,6 +1,6 @@
 import random
 
-from loadaware.capacity.floor import HOUR, NODE_PATIENCE, Floor, next_floor
+from loadaware.capacity.floor import HOUR, NODE_PATIENCE, Floor, next_floor, placeholders_for
 
 
 def step(floor, needed, present, now=0.0, maximum=100):
@@ -47,6 +47,21 @@ def test_nodes_that_do_not_come_stop_the_asking_until_one_does():
 
 def test_a_node_lost_from_a_full_pool_gets_its_time_to_be_replaced():
     assert step(Floor(10), 10, present=9, now=5 * HOUR)[1] is None
+
+
+def test_placeholders_that_wait_for_missing_nodes_stay():
+    floor = Floor(10)
+    for now in (0, 100, 1000):
+        floor, replicas = placeholders_for(floor, present=6, full=0, refused=4, now=now)
+        assert replicas == 10
+
+
+def test_placeholders_that_do_not_fit_the_nodes_that_came_are_withdrawn_for_an_hour():
+    floor, seen = Floor(10), []
+    for now, refused in ((0, 4), (30, 0), (100, 4), (159, 4), (160, 4), (200, 0), (HOUR + 99, 0), (HOUR + 100, 0)):
+        floor, replicas = placeholders_for(floor, present=12, full=0, refused=refused, now=now)
+        seen.append(replicas)
+    assert seen == [10, 10, 10, 10, 6, 6, 6, 10] and floor == Floor(10)
 
 
 def test_no_need_takes_a_floor_past_its_limits():

@@ -206,3 +206,14 @@ groups:
           summary: Pods run, but their use is not being learned.
           description: Pods are sized by old history, or by their requests.
           runbook_url: docs/runbook.md#loadawarehistorysilent
+
+      - alert: LoadawareHistoryFault
+        expr: |
+          max by (namespace, job) (loadaware_findings{job="loadaware",check="history"}) > 0
+          unless max by (namespace, job) (loadaware_history_silent{job="loadaware"}) == 1
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: History cannot be saved, or its past cannot be read.
+          description: After a restart, pods may be sized by their requests.
+          runbook_url: docs/runbook.md#loadawarehistoryfault

@@ -5,9 +5,10 @@ import json
 import pytest
 
 from loadaware.base.kube.errors import KubeError
+from loadaware.core.history.owners import Census
 from loadaware.daemon.capacity.placeholders import deployment_name
 from loadaware.sim.demo.api_server import Target
-from tests.support.objects import node, node_score
+from tests.support.objects import node, node_score, pod
 from tests.support.simulation import bare_cluster, daemon_on, run_command, until
 
 DEPLOYMENTS = "/apis/apps/v1/deployments"
@@ -25,6 +26,9 @@ def cluster():
     """Four nodes that are nearly full."""
     cluster = bare_cluster([(0.95, 0.1)] * 4, scrape_interval=0.1)
     cluster.api.put("/api/v1/serviceaccounts", {"metadata": {"name": "loadaware-floor", "namespace": "loadaware"}})
+    for name in cluster.names:
+        for number in range(4):
+            cluster.api.put("/api/v1/pods", pod(f"{name}-{number}", node=name, running_since=1))
     set_pool(cluster, "5")
     return cluster
 
@@ -107,6 +111,13 @@ async def test_a_floor_that_cannot_be_held_is_a_fault_with_its_cause(cluster):
         assert "exceeded quota" in daemon.parts.capacity.report.warnings[0]
 
 
+async def test_a_node_with_no_pod_slot_left_gets_no_placeholder_which_would_buy_another(cluster):
+    cluster.api.put("/api/v1/nodes", node("node-01", pods=4))
+    async with daemon_on(cluster, ENFORCE) as daemon:
+        (deployment,) = await held(daemon)
+        assert (daemon.parts.capacity.report.pools[0].floor, deployment["spec"]["replicas"]) == (5, 4)
+
+
 async def test_only_the_leader_writes(cluster):
     def unreachable(_):
         raise KubeError("no Lease to be had", status=503)
@@ -119,3 +130,19 @@ async def test_only_the_leader_writes(cluster):
 def test_long_names_stay_apart_and_within_a_labels_length():
     names = {deployment_name("a" * 30 + "." + "b" * 200 + end) for end in "xy"}
     assert len(names) == 2 and all(len(name) <= 63 and ".-" not in name for name in names)
+
+
+async def test_a_placeholder_is_no_workload_but_a_pod_that_borrows_its_label_is(cluster):
+    marked = {"labels": {"loadaware.io/placeholder": "general"}, "namespace": "loadaware", "running_since": 1}
+    cluster.metrics.level[1:] = 0.1
+    spec = {"weight": 1, "evictThreshold": 0.8}
+    cluster.api.put(NODE_SCORES, node_score(namespace="loadaware", cpu=spec))
+    async with daemon_on(cluster, {"evictAfter": "0.3s"}) as daemon:
+        await daemon.put_pod(pod("loadaware-floor-general-7c9d5b6f4-bcdfg", 0, 0, **marked), "node-01")
+        await daemon.put_pod(pod("impostor", **marked), "node-01")
+        assert [node["pods"] for node in (await daemon.get("/api/v1/nodes"))["nodes"]] == [5, 4, 4, 4]
+        await until(lambda: "impostor" in repr(daemon.parts.eviction.report))
+        for path in ("/api/v1/evictions", "/api/v1/nodes/node-01/explain"):
+            shown = json.dumps(await daemon.get(path))
+            assert "impostor" in shown and "loadaware-floor" not in shown
+    assert Census().key("loadaware", "loadaware-floor-general-7c9d5b6f4") is None
