@@ -11,6 +11,7 @@ from prometheus_client.metrics_core import CounterMetricFamily, GaugeMetricFamil
 from loadaware.base.http import json_reply
 from loadaware.base.kube.lease import Leadership
 from loadaware.base.pacing import paced
+from loadaware.core.cluster.placeholder import is_placeholder
 from loadaware.core.cluster.records import Pod
 from loadaware.core.observing.audit import Audit
 from loadaware.core.scoring.placer import Placer
@@ -55,8 +56,8 @@ class Observing(Job):
         return [web.get("/api/v1/observed", on_leader(self._leadership, self._observed))]
 
     def note_binding(self, pod: Pod) -> None:
-        # A DaemonSet's pod has only one node to go to.
-        watched = self._live.settings.observe.enabled and not pod.of_daemon_set
+        # A DaemonSet's pod has only one node to go to, and a placeholder adds no load.
+        watched = self._live.settings.observe.enabled and not pod.of_daemon_set and not is_placeholder(pod)
         if watched and not self._budget.spend_on(lambda: self._judge(pod)):
             self._audit.outcomes["skipped"] += 1
 

@@ -8,6 +8,7 @@ from typing import Final
 
 from loadaware.core.cluster.hot import HYSTERESIS, SATURATED
 from loadaware.core.cluster.load import RESOURCES
+from loadaware.core.cluster.placeholder import is_placeholder
 from loadaware.core.cluster.records import Pod
 from loadaware.core.cluster.state import Cluster
 from loadaware.core.cluster.usage import Usage, UsageOf
@@ -90,7 +91,9 @@ class VictimSelector:
 
     def _survey(self, source: Source, halt: Stop | None) -> Iterator[None]:
         placed = self.cluster.pods_on.get(self.cluster.rows.index[source.hot.name], {}).values()
-        for pod in sorted((pod for pod in placed if pod.node_name), key=lambda pod: pod.key):
+        for pod in sorted(
+            (pod for pod in placed if pod.node_name and not is_placeholder(pod)), key=lambda pod: pod.key
+        ):
             usage = self.usage_of(pod) or Usage(math.nan, math.nan)
             measured = (resource for resource in RESOURCES if usage.of(resource) >= 0)
             shares = {resource: usage.of(resource) / source.allocatable[resource] for resource in measured}

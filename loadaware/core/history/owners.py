@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Final
 
+from loadaware.core.cluster.placeholder import PLACEHOLDER_PREFIX
 from loadaware.core.cluster.records import Pod
 from loadaware.core.cluster.workload import (
     WORKLOAD_LABEL,
@@ -105,7 +106,9 @@ class Census:
         return self.key(namespace, prefix, labels.get("owner_kind", ""), name)
 
     def key(self, namespace: str, prefix: str, kind: str = "", name: str = "") -> str | None:
-        """`kind` and `name` are the controller's, if that is known. None if it could be one of several."""
+        """`kind` and `name` are the controller's, if that is known. None for a placeholder, or if in doubt."""
+        if prefix.startswith(PLACEHOLDER_PREFIX):
+            return None
         if kind:
             if known := self._by_owner.get((namespace, kind.lower(), name, prefix)):
                 return known

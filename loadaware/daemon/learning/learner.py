@@ -15,6 +15,7 @@ from loadaware.base.findings import Finding
 from loadaware.base.kube.errors import KubeError
 from loadaware.base.pacing import paced
 from loadaware.core.cluster.load import LATEST
+from loadaware.core.cluster.placeholder import is_placeholder
 from loadaware.core.cluster.records import Pod
 from loadaware.core.cluster.view import Nodes
 from loadaware.core.history.model import History
@@ -124,7 +125,8 @@ class Learner:
         await self.refresh()
 
     async def _read_present(self, client: PrometheusClient | None) -> Finding:
-        census, pods = Census(), list(self._cluster.pods.values())
+        census = Census()
+        pods = [pod async for pod in paced(list(self._cluster.pods.values())) if not is_placeholder(pod)]
         async for pod in paced(list(self.history.departed)):
             census.note(pod)
         async for pod in paced(pods):

@@ -7,6 +7,7 @@ import msgspec
 import numpy as np
 
 from loadaware.core.cluster.load import RESOURCES
+from loadaware.core.cluster.placeholder import is_placeholder
 from loadaware.core.cluster.records import Pod
 from loadaware.core.cluster.state import Cluster
 from loadaware.core.cluster.usage import Usage
@@ -64,7 +65,7 @@ def node_account(
     row, node = nodes.rows.item(0), NodeRow(*(column[0] for column in node_columns(pools, nodes)))
     allocatable = np.array([nodes.allocatable(resource).item(0) for resource in RESOURCES])
     shares = np.array([nodes.utilization(resource).item(0) for resource in RESOURCES])
-    pods = list(cluster.pods_on.get(row, {}).values())
+    pods = [pod for pod in cluster.pods_on.get(row, {}).values() if not is_placeholder(pod)]
     use = np.array([usage.get(pod.key, Usage(math.nan, math.nan)) for pod in pods]).reshape(-1, 2)
     held = {key: cluster.holds.counted(hold)[:, 0] for key, hold in cluster.holds.by_key.items() if hold.row == row}
     arriving, departed = (

@@ -12,6 +12,7 @@ from loadaware.base.arrays import FloatArray, share
 from loadaware.core.cluster.holds import ExpectedPod, HoldKey, Relief
 from loadaware.core.cluster.hot import above
 from loadaware.core.cluster.load import RESOURCES
+from loadaware.core.cluster.placeholder import placeholder_count
 from loadaware.core.cluster.state import Cluster
 from loadaware.core.cluster.view import Nodes
 from loadaware.core.nodescore.status import Pool, Pools
@@ -95,7 +96,7 @@ def node_columns(pools: Pools, nodes: Nodes) -> Iterator[list[Any]]:
         for amount in (nodes.requested, nodes.held)
         for resource in RESOURCES
     ]
-    age, pod_count = nodes.sample_age(), nodes.pod_count()
+    age, pod_count = nodes.sample_age(), nodes.pod_count() - placeholder_count(nodes)
     ready = nodes.derive("ready", lambda node: node.ready)
     cordoned = nodes.derive("cordoned", lambda node: node.unschedulable)
     ordered = _narrowest_last(pools)

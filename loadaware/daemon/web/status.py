@@ -17,6 +17,7 @@ from loadaware.base.kube.lease import Leadership
 from loadaware.base.pacing import paced
 from loadaware.base.throttle import Throttle
 from loadaware.core.cluster.hot import HYSTERESIS
+from loadaware.core.cluster.placeholder import placeholders
 from loadaware.core.cluster.view import Nodes
 from loadaware.core.nodescore.status import Pools
 from loadaware.core.scoring.placer import Placer
@@ -91,7 +92,7 @@ class StatusPage(Job):
             "source": self._source,
             "profiles": [profile.name for profile in self._placer.profiles.values()],
             "lastCalledAt": self._extender.last_called_at or None,
-            "pods": len(self._cluster.pods),
+            "pods": len(self._cluster.pods) - len(placeholders(self._cluster)),
             "holds": len(self._cluster.holds),
             "cpu": _totals(nodes, CPU),
             "mem": _totals(nodes, MEMORY),
