@@ -160,7 +160,7 @@ class Passes:
         Asking also shows that the server answers, which a silent watch does not.
         """
         evictor, pools = self._evictor, self._pools.current.values()
-        flagged = any(names for pool in pools for names in pool.flagged.values())
+        flagged = any(pool.saturated or any(pool.flagged.values()) for pool in pools)
         if not (flagged or evictor.ledger.evictions or evictor.ledger.backoffs):
             self._server_epoch = None
             return None
