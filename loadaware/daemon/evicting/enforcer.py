@@ -1,10 +1,9 @@
-"""Every write that eviction makes: the ledger, evictions, taints and Events. Only an enforcing leader makes any."""
+"""Every write that eviction makes: the ledger, evictions, taints and Events. Only the leader makes any."""
 
 import asyncio
 import logging
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
-from itertools import islice
 from typing import Final
 from urllib.parse import quote
 
@@ -17,9 +16,10 @@ from loadaware.base.kube.events import create_event
 from loadaware.base.kube.lease import Leadership
 from loadaware.core.cluster import wire
 from loadaware.core.cluster.records import Pod
+from loadaware.core.cluster.view import Nodes
 from loadaware.daemon.evicting.ledger_store import LedgerStore
 from loadaware.daemon.evicting.metrics import EvictionMetrics
-from loadaware.daemon.evicting.taint import set_taint
+from loadaware.daemon.evicting.taint import is_tainted, set_taint
 from loadaware.daemon.live_config import LiveConfig
 from loadaware.eviction.destinations import Move
 from loadaware.eviction.evictor import Evictor
@@ -57,13 +57,12 @@ class Enforcer:
         self._metrics = metrics
         # The UIDs of the leaking pods that have had their Event.
         self._known_leaks: set[str] = set()
-
-    def leads(self) -> bool:
-        return self._leadership.holds_lease
+        # A dry run clears them only once, so that one on a laptop does not fight the daemon in the cluster.
+        self._taints_cleared = False
 
     def may_write(self) -> bool:
         """Ask right before each write."""
-        return self._live.settings.eviction.mode == "enforce" and self.leads()
+        return self._live.settings.eviction.mode == "enforce" and self._leadership.holds_lease
 
     async def save(self, store: LedgerStore) -> bool:
         """Whether the ledger was written."""
@@ -79,8 +78,8 @@ class Enforcer:
         self.failures.pop("ledger", None)
         return True
 
-    async def carry_out(self, moves: Iterable[Move], store: LedgerStore, valid: Callable[[Move], bool]) -> bool:
-        """Evict for as long as the plan is `valid`. True if a budget said no, and another victim should be tried."""
+    async def carry_out(self, moves: Iterable[Move], store: LedgerStore, valid: Callable[[Move], bool]) -> None:
+        """Evict for as long as the plan is `valid`. After a refusal, the next pass plans anew."""
         for move in moves:
             if not (valid(move) and self.may_write()):
                 break
@@ -92,24 +91,28 @@ class Enforcer:
             if not (saved and valid(move) and self.may_write()):
                 self._evictor.retract(eviction)
                 break
-            if (result := await self._evict(move, eviction)) not in ("evicted", "handed-over"):
-                return result == "budget"
-        return False
+            if not await self._evict(move, eviction):
+                break
 
-    async def keep_taints(self, tainted: Collection[str], wanted: Collection[str]) -> set[str]:
-        """Gives the nodes that have the taint afterwards. The leader takes it off in any mode."""
-        result = set(tainted)
+    async def keep_taints(self, hot_nodes: Collection[str]) -> set[str]:
+        """Gives the nodes that have our taint afterwards. The leader takes it off in any mode."""
+        nodes, settings, enforcing = Nodes.all(self._evictor.cluster), self._live.settings, self.may_write()
+        tainted = set(nodes.subset(nodes.derive("hot taint", is_tainted) > 0).names())
+        if not self._leadership.holds_lease or settings.observe.enabled or (self._taints_cleared and not enforcing):
+            return tainted
+        wanted = hot_nodes if enforcing and settings.eviction.taint else ()
         self.failures.pop("taint", None)
-        for name in islice(sorted(result.symmetric_difference(wanted)), _TAINTS_PER_PASS):
+        for name in sorted(tainted.symmetric_difference(wanted))[:_TAINTS_PER_PASS]:
             try:
-                await set_taint(self._kube, name, name in wanted, self.may_write if name in wanted else self.leads)
+                await set_taint(self._kube, name, name in wanted)
             except KubeError as error:
                 if error.status != 409:
                     self.failures["taint"] = f"cannot change the taint on {name}: {error}"
                     break
             else:
-                result ^= {name}
-        return result
+                tainted ^= {name}
+        self._taints_cleared = not (enforcing or tainted)
+        return tainted
 
     async def announce(self, notices: Iterable[Notice]) -> None:
         for notice in notices:
@@ -126,7 +129,7 @@ class Enforcer:
                 log.warning("%s", message)
                 await self._event(_pod(pod), "MemoryLeak", message, warning=True)
 
-    async def _evict(self, move: Move, eviction: Eviction) -> str:
+    async def _evict(self, move: Move, eviction: Eviction) -> bool:
         pod = move.pod
         body = {
             "apiVersion": "policy/v1",
@@ -144,11 +147,11 @@ class Enforcer:
         else:
             result, eviction.state = "evicted", "terminating"
         self._metrics.results.labels(result).inc()
-        if result in ("evicted", "handed-over"):
+        if under_way := result in ("evicted", "handed-over"):
             self.failures.pop("evict", None)
             self._evictor.adopt(self._evictor.ledger)
             await self._announce_eviction(move, eviction)
-        return result
+        return under_way
 
     async def _announce_eviction(self, move: Move, eviction: Eviction) -> None:
         remedy = "a restart frees that" if move.fresh_memory else f"{move.destination} has room for it"

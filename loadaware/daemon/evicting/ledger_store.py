@@ -14,8 +14,6 @@ from loadaware.eviction.evictor import Evictor
 from loadaware.eviction.ledger import Ledger, decode_ledger
 
 KEY: Final = "ledger.json"
-# A ConfigMap holds 1 MiB. New evictions stop short of that, so that there is room to note how the others end.
-FULL_BYTES: Final = 512 * 1024
 _TIMEOUT: Final = 5.0
 
 
@@ -37,10 +35,6 @@ class LedgerStore(Store[_ConfigMap]):
         self._metadata: wire.Metadata | None = None
         self._serial = 0
         self._stored = self._sent = _text(Ledger())
-
-    @property
-    def full(self) -> bool:
-        return len(self._stored) > FULL_BYTES
 
     @property
     def behind(self) -> bool:

@@ -2,9 +2,7 @@
 
 import math
 import time
-from collections.abc import Collection
 from dataclasses import dataclass, field
-from itertools import count
 from typing import Any, Final
 
 from loadaware.base.kube.client import KubeApi
@@ -12,11 +10,9 @@ from loadaware.base.kube.errors import KubeError
 from loadaware.base.pacing import paced
 from loadaware.core.cluster.mirror import Store
 from loadaware.core.cluster.usage import Usage
-from loadaware.core.cluster.view import Nodes
 from loadaware.core.nodescore.status import Pools
 from loadaware.daemon.evicting.enforcer import Enforcer
 from loadaware.daemon.evicting.ledger_store import LedgerStore
-from loadaware.daemon.evicting.taint import is_tainted
 from loadaware.daemon.live_config import LiveConfig
 from loadaware.daemon.watching.sync import ClusterSync
 from loadaware.eviction.destinations import Move
@@ -29,7 +25,6 @@ from watcher.snapshot import CPU, MEMORY
 
 # What is not carried out by then, perhaps because the process was paused, is planned anew.
 _PLAN_SECONDS: Final = 15.0
-_ROUNDS: Final = 5
 # A reply's Date has whole seconds, so a smaller change in a clock is noise. A slow reply can fake one of a few seconds.
 _CLOCK_NOISE: Final = 2.0
 _CLOCK_JUMP: Final = 30.0
@@ -57,17 +52,14 @@ class Passes:
     ) -> None:
         self._live, self._cluster, self._pools = live, evictor.cluster, pools
         self._sync, self._evictor, self._enforcer = sync, evictor, enforcer
-        settings = live.settings
-        self.store = LedgerStore(evictor, kube, namespace, settings.eviction.ledger_name)
+        self.store = LedgerStore(evictor, kube, namespace, live.settings.eviction.ledger_name)
         self.meter = meter
         self._kube = kube
         # The API server's clock less the monotonic one at the last pass, and the monotonic time of its last jump.
         self._server_epoch: float | None = None
         self._jumped_at = -math.inf
-        # A dry run clears them only once, so that one on a laptop does not fight the daemon in the cluster.
-        self._taints_cleared = False
-        self._turns = count(1)
-        self._last_turn: dict[str, int] = {}
+        # The hot nodes, those first that have waited longest for a plan.
+        self._queue: list[str] = []
 
     async def run_one(self) -> PassResult:
         evictor, enforcer = self._evictor, self._enforcer
@@ -79,9 +71,9 @@ class Passes:
                 await enforcer.announce(notices)
 
         heat = evictor.heat(self._pools.current.values())
-        tainted = await self.keep_taints(heat.hot)
+        tainted = await enforcer.keep_taints(heat.hot)
         nodes, usage = self._take_turn(heat), dict[str, Usage]()
-        stop = stop or self._unsafe()
+        stop = stop or self._stale()
         # A leak is restarted even while its pool is hot.
         planned = [node.name for node in nodes if not node.stop or MEMORY in node.thresholds]
         if not stop and (names := planned + evictor.nodes_to_watch()):
@@ -97,7 +89,7 @@ class Passes:
             # That may have taken seconds.
             heat = evictor.heat(self._pools.current.values())
             nodes = [heat.hot[node.name] for node in nodes if node.name in heat.hot]
-        plan = await self._relieve(heat, nodes, usage, stop or self._blind() or self._unsafe(), tainted)
+        plan = await self._relieve(heat, nodes, usage, stop or self._blind() or self._stale(), tainted)
         return PassResult(plan, list(heat.hot), len(tainted))
 
     async def _relieve(
@@ -112,21 +104,19 @@ class Passes:
                 evictor.ledger is ledger
                 and self._live.settings.eviction == settings == evictor.settings
                 and time.monotonic() < deadline
-                and not (self._blind() or self._unsafe())
+                and not (self._blind() or self._stale())
                 and victim is not None
                 and not victim.terminating
                 and bool(nodes_named(self._cluster, move.source, move.destination).fresh().all())
             )
 
-        for _ in range(_ROUNDS):
-            plan = EvictionPlan([stop, *heat.stops] if stop else heat.stops)
-            async for _ in paced(evictor.plan_in_steps(plan, heat, nodes, lambda pod: usage.get(pod.key), stop)):
-                pass
-            # The plan counts on the taint to keep the other pods' replacements away.
-            moves = [move for move in plan.moves if evictor.steers(move.pod) or move.source in tainted]
-            await enforcer.name_leaks(plan.leaks)
-            if not await enforcer.carry_out(moves, self.store, valid):
-                break
+        plan = EvictionPlan([stop, *heat.stops] if stop else heat.stops)
+        async for _ in paced(evictor.plan_in_steps(plan, heat, nodes, lambda pod: usage.get(pod.key), stop)):
+            pass
+        # The plan counts on the taint to keep the other pods' replacements away.
+        moves = [move for move in plan.moves if evictor.steers(move.pod) or move.source in tainted]
+        await enforcer.name_leaks(plan.leaks)
+        await enforcer.carry_out(moves, self.store, valid)
         if plan.moves or ledger.backoffs:
             await enforcer.save(self.store)
         return plan
@@ -147,11 +137,9 @@ class Passes:
             return Stop("ledger", f"cannot read the ConfigMap {self.store.name}: {self.store.unreadable}")
         return None
 
-    def _unsafe(self) -> Stop | None:
+    def _stale(self) -> Stop | None:
         if not self._sync.load_is_current:
             return Stop("stale-metrics", "the last poll of the metrics source failed, or gave nothing fresh")
-        if self.store.full:
-            return Stop("ledger", f"the ConfigMap {self.store.name} is full until older evictions expire")
         return None
 
     async def _read_clock(self) -> Stop | None:
@@ -179,19 +167,8 @@ class Passes:
             return Stop("clock", "the API server's clock has jumped, so eviction waits for one cool-down")
         return None
 
-    async def keep_taints(self, hot_nodes: Collection[str]) -> set[str]:
-        """Gives the nodes that have our taint afterwards."""
-        nodes, settings = Nodes.all(self._cluster), self._live.settings
-        tainted = set(nodes.subset(nodes.derive("hot taint", is_tainted) > 0).names())
-        enforcing = self._enforcer.may_write()
-        if enforcing or (self._enforcer.leads() and not settings.observe.enabled and not self._taints_cleared):
-            wanted = hot_nodes if enforcing and settings.eviction.taint else ()
-            tainted = await self._enforcer.keep_taints(tainted, wanted)
-            self._taints_cleared = not (enforcing or tainted)
-        return tainted
-
     def _take_turn(self, heat: Heat) -> list[HotNode]:
-        last = self._last_turn = {name: self._last_turn.get(name, 0) for name in heat.hot}
-        nodes = sorted(heat.hot.values(), key=lambda node: (bool(node.stop), last[node.name]))[:NODES_PER_PASS]
-        last |= dict.fromkeys((node.name for node in nodes), next(self._turns))
-        return nodes
+        waiting = [heat.hot[name] for name in dict.fromkeys([*self._queue, *heat.hot]) if name in heat.hot]
+        waiting.sort(key=lambda node: bool(node.stop))
+        self._queue = [node.name for node in (*waiting[NODES_PER_PASS:], *waiting[:NODES_PER_PASS])]
+        return waiting[:NODES_PER_PASS]

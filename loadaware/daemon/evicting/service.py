@@ -25,7 +25,7 @@ from loadaware.daemon.live_config import LiveConfig
 from loadaware.daemon.watching.sync import ClusterSync
 from loadaware.daemon.watching.watches import Watches
 from loadaware.daemon.web.forward import on_leader
-from loadaware.eviction.evictor import NODES_PER_PASS, Evictor
+from loadaware.eviction.evictor import Evictor
 from loadaware.eviction.hot_nodes import Stop
 from loadaware.eviction.report import Report, backoff_rows, mismatches, payoff_row, recent_rows
 from loadaware.eviction.victims import EvictionPlan
@@ -91,7 +91,7 @@ class EvictionService(Job):
         while True:
             while self._mode == "off":
                 await self._sync.until_ready()
-                await self._publish(PassResult(tainted_nodes=len(await self._passes.keep_taints(()))))
+                await self._publish(PassResult(tainted_nodes=len(await self._enforcer.keep_taints(()))))
                 pause = self._live.settings.poll_interval
                 await until(lambda: self._mode != "off", self._live.changes, timeout=pause)
             await self._run_until_off()
@@ -157,8 +157,6 @@ class EvictionService(Job):
         warnings = [*troubles.values(), *advice, *(pool.warning for pool in pools if pool.warning)]
         if mode == "enforce" and not acting:
             warnings.append("this replica does not hold the Lease, so it carries out none of this plan")
-        if (hot := len(result.hot_nodes)) > NODES_PER_PASS:
-            warnings.append(f"{hot} nodes are hot, and each pass takes {NODES_PER_PASS} of them in turn")
 
         nodes = result.plan.nodes
         recent, backoffs = recent_rows(evictor.ledger), backoff_rows(evictor.ledger, evictor.now)
@@ -168,7 +166,7 @@ class EvictionService(Job):
         self.report = Report(mode, leader, now, stops, warnings, nodes, recent, backoffs, queued, payoff)
         self.reports.announce()
         metrics.show(self.report)
-        metrics.hot_nodes.set(hot)
+        metrics.hot_nodes.set(len(result.hot_nodes))
         metrics.tainted_nodes.set(result.tainted_nodes)
         metrics.stuck_pods.set(len(stuck))
         blocked = any(not node.relieved for node in nodes) or (nodes and failures.keys() & {"ledger", "evict"})
@@ -176,13 +174,10 @@ class EvictionService(Job):
 
         if advice:
             troubles["mismatch"] = "; ".join(advice)
-        self._note({stop.reason: f"eviction is stopped: {stop.message}" for stop in reversed(stops)} | troubles)
-
-    def _note(self, problems: dict[str, str]) -> None:
-        """A dry run harms nothing, so only what it left behind fails a check."""
-        enforcing = self._mode == "enforce"
+        problems = {stop.reason: f"eviction is stopped: {stop.message}" for stop in reversed(stops)} | troubles
+        # A dry run harms nothing, so only what it left behind fails a check.
         self._problems = {
-            kind: Finding("eviction", not enforcing and kind != "leftover", message, _FIXES[kind], kind)
+            kind: Finding("eviction", mode != "enforce" and kind != "leftover", message, _FIXES[kind], kind)
             for kind, message in problems.items()
         }
 

@@ -1,6 +1,5 @@
 """Our PreferNoSchedule taint on hot nodes, for schedulers that cannot call an extender."""
 
-from collections.abc import Callable
 from typing import Any, Final
 from urllib.parse import quote
 
@@ -30,14 +29,14 @@ def is_tainted(node: Node) -> bool:
     return any(taint.key == HOT_TAINT.key for taint in node.taints)
 
 
-async def set_taint(kube: KubeApi, name: str, wanted: bool, may_write: Callable[[], bool] = lambda: True) -> None:
+async def set_taint(kube: KubeApi, name: str, wanted: bool) -> None:
     """A patch replaces the whole list, so it fails with 409 if anyone has changed the node since we read it."""
     path = f"/api/v1/nodes/{quote(name, safe='')}"
     try:
         node = decode(await kube.request("GET", path, timeout=_TIMEOUT), _Node)
         before = node.spec.taints or []
         others = [taint for taint in before if taint.get("key") != HOT_TAINT.key]
-        if (others != before) != wanted and may_write():
+        if (others != before) != wanted:
             taints = [*others, HOT_TAINT] if wanted else others
             patch = {"metadata": {"resourceVersion": node.metadata.resource_version}, "spec": {"taints": taints}}
             await kube.request("PATCH", path, body=patch, content_type="application/merge-patch+json", timeout=_TIMEOUT)
