@@ -64,7 +64,7 @@ def test_each_replacement_is_bound_where_its_constraint_allows_and_not_to_its_so
     )
     api.create_all(list(workloads()))
     for name, (_, cpu) in nodes.items():
-        exporter.set(name, cpu, 0.1)
+        exporter.set(name, cpu / objects.RESERVED["cpu"], 0.1)
 
     def pods_of(app):
         return api.list("Pod", labelSelector=f"app={app}")
