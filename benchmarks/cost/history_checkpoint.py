@@ -15,7 +15,7 @@ import time
 
 import numpy as np
 
-from benchmarks.harness.large_cluster import Client, large_cluster, prioritize_request
+from benchmarks.harness.large_cluster import Client, filter_request, large_cluster
 from benchmarks.harness.manifests import namespace_of, node_name, replica_set
 from loadaware.core.history.checkpoint import Progress, encode
 from loadaware.daemon.learning.checkpoints import KEY, SAVE_EVERY, secret_names
@@ -52,7 +52,7 @@ def main():
 
         client, names, calls = Client(cluster.daemon.address), [node_name(n) for n in range(NODES)], []
         for number in itertools.count(10**6):
-            calls.append((time.time(), client.call(prioritize_request(number, number % WORKLOADS, names))[0]))
+            calls.append((time.time(), client.call(filter_request(number, number % WORKLOADS, names))[0]))
             time.sleep(0.005)
             # Asking for the metric would itself hold up the extender.
             if number % 50 == 0 and cluster.secrets_written() == len(parts):
