@@ -3,8 +3,8 @@
 import asyncio
 import logging
 import time
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Final
 
 from aiohttp import web
@@ -46,24 +46,30 @@ class HistoryService(Job):
     async def run(self) -> None:
         await until(lambda: self._settings.enabled and self._live.config.needs_history, self._live.changes)
         # Pods that are waiting at a restart must not be placed by their requests.
-        with self._sync.delaying_readiness(), suppress(TimeoutError):
+        with self._sync.delaying_readiness(), self._outliving_bugs(), suppress(TimeoutError):
             async with asyncio.timeout(_PATIENCE_SECONDS):
                 await self._take(await self._checkpoints.load())
         await self._sync.until_ready()
         try:
             while True:
-                try:
+                with self._outliving_bugs():
                     await (self._lead() if self._reads_source() else self._follow())
-                except Exception as error:  # Scheduling must outlive a fault in learning.
-                    if self._learner.report_bug(error):
-                        log.exception("a round of learning failed")
                 await asyncio.sleep(min(_TICK_SECONDS, self._live.settings.poll_interval, self._settings.interval))
         finally:
             if self._leadership.holds_lease:
                 self._note_change()
-                with suppress(TimeoutError):
+                with self._outliving_bugs(), suppress(TimeoutError):
                     async with asyncio.timeout(_PATIENCE_SECONDS):
                         await self._checkpoints.save(stopping=True)
+
+    @contextmanager
+    def _outliving_bugs(self) -> Iterator[None]:
+        """Scheduling goes on without history, so no fault in learning or in a checkpoint may stop the daemon."""
+        try:
+            yield
+        except Exception as error:
+            if self._learner.report_bug(error):
+                log.exception("a round of learning failed")
 
     def _reads_source(self) -> bool:
         """While the Lease cannot be used nobody leads, so every replica has to."""
