@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Final, NamedTuple
 
@@ -41,26 +41,6 @@ class Reading(NamedTuple):
     members: Samples
 
 
-class _Means:
-    """A workload has a series for each revision, and one for each member."""
-
-    def __init__(self, piece: Piece, most: int) -> None:
-        self._piece = piece
-        self._index: dict[str, int] = {}
-        self._totals, self._counts = np.zeros((2, len(piece.times), len(RESOURCES), most))
-
-    def add(self, name: str, resource: int, series: LabelledSeries) -> None:
-        steps = self._piece.steps_of(series.times)
-        valid = (steps >= 0) & (steps < len(self._totals)) & (np.abs(series.values) < LARGEST_AMOUNT)
-        at = (steps[valid], resource, self._index.setdefault(name, len(self._index)))
-        self._totals[at] += series.values[valid] * _UNITS[resource]
-        self._counts[at] += 1
-
-    def samples(self) -> Samples:
-        totals, counts = self._totals[..., : len(self._index)], self._counts[..., : len(self._index)]
-        return Samples(list(self._piece.times), list(self._index), totals / np.where(counts > 0, counts, np.nan))
-
-
 async def has_pod_cgroups(client: PrometheusClient, piece: Piece) -> bool:
     """Whether the piece can be read from the pods' own cgroups, which costs far less. Raises SourceError."""
     found = await client.series(queries.share_with_cgroup(piece.matcher), piece.times[-1])
@@ -79,14 +59,31 @@ async def read_prometheus(client: PrometheusClient, piece: Piece, census: Census
     if memory and not cpu:
         cpu, memory = await ask(_WIDE_WINDOW)
 
-    workloads, members = _Means(piece, len(cpu) + len(memory)), _Means(piece, len(cpu) + len(memory))
-    for resource, answer in enumerate((cpu, memory)):
+    return Reading(
+        await _average(piece, (cpu, memory), census.key_of_series), await _average(piece, (cpu, memory), _member_of)
+    )
+
+
+def _member_of(labels: Mapping[str, str]) -> str | None:
+    return f"{labels.get('namespace')}/{labels['member']}".lower() if labels.get("member") else None
+
+
+async def _average(
+    piece: Piece, by_resource: Sequence[list[LabelledSeries]], name_of: Callable[[Mapping[str, str]], str | None]
+) -> Samples:
+    """A workload has a series for each revision, and one for each member."""
+    column_of: dict[str, int] = {}
+    totals, counts = np.zeros((2, len(piece.times), len(RESOURCES), sum(map(len, by_resource))))
+    for resource, answer in enumerate(by_resource):
         async for series in paced(answer):
-            if key := census.key_of_series(series.labels):
-                workloads.add(key, resource, series)
-            if member := series.labels.get("member"):
-                members.add(f"{series.labels.get('namespace')}/{member}".lower(), resource, series)
-    return Reading(workloads.samples(), members.samples())
+            if name := name_of(series.labels):
+                steps = piece.steps_of(series.times)
+                valid = (steps >= 0) & (steps < len(piece.times)) & (np.abs(series.values) < LARGEST_AMOUNT)
+                at = (steps[valid], resource, column_of.setdefault(name, len(column_of)))
+                totals[at] += series.values[valid] * _UNITS[resource]
+                counts[at] += 1
+    totals, counts = totals[..., : len(column_of)], counts[..., : len(column_of)]
+    return Samples(list(piece.times), list(column_of), totals / np.where(counts > 0, counts, np.nan))
 
 
 async def average_by_workload(pods: Sequence[Pod], measured: Mapping[str, Usage], now: float) -> Reading:

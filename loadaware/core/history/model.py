@@ -113,9 +113,6 @@ class History:
                 yield
         self._recompute_sums(rows)
 
-    def samples(self, workload: str) -> int:
-        return int(self.periods.summaries[self.periods.find(workload), :, SAMPLES].max())
-
     def seconds_known(self, pod: Pod) -> float:
         """How much history the pod's estimate rests on. 0 for none, and for a single sample."""
         key, member = self._whose_past(pod)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import compress
 from typing import Final, NamedTuple
 
 import numpy as np
@@ -55,7 +56,6 @@ class Periods:
         self.refused = 0
         self._settings = settings
         self._silence = max(_SILENCE, 2 * settings.interval)
-        self._names: dict[int, str] = {}
         self._free: list[int] = []
 
         cells, slots = math.ceil(settings.lookback / PERIOD) + 1, (settings.max_workloads + 1, len(RESOURCES))
@@ -179,7 +179,7 @@ class Periods:
         if (excess := len(used) - self._settings.max_workloads * 19 // 20) > 0:
             most_silent = np.argsort(-silent_for)[:excess]
             expired[most_silent] |= silent_for[most_silent] > self._silence
-        self._release(used[expired])
+        self._release(list(compress(self.slot_of, expired.tolist())))
 
     def _is_kept(self, periods: IntArray, now: float) -> BoolArray:
         age = int(now // PERIOD) - periods
@@ -203,16 +203,15 @@ class Periods:
             slot = self._free.pop()
         else:
             slot, self.end = self.end, self.end + 1
-        self.slot_of[name], self._names[slot] = slot, name
+        self.slot_of[name] = slot
         return slot
 
-    def _release(self, slots: IntArray) -> None:
+    def _release(self, names: list[str]) -> None:
+        slots = [self.slot_of.pop(name) for name in names]
+        self._free += slots
         self._statistics[:, :, slots] = self.summaries[slots] = self._previous_at[slots] = 0
         for values in self._present:
             values[slots] = 0
-        for slot in slots.tolist():
-            del self.slot_of[self._names.pop(slot)]
-            self._free.append(slot)
 
 
 def _ratio(part: Float32Array, whole: Float32Array, otherwise: Float32Array | float) -> Float32Array:

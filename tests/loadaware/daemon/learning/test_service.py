@@ -11,6 +11,7 @@ from prometheus_client import CollectorRegistry
 
 from loadaware.base.kube.errors import KubeError
 from loadaware.core.history.owners import Census
+from loadaware.core.history.periods import SAMPLES
 from loadaware.daemon.learning.backlog import Backlog
 from loadaware.daemon.learning.intake import learn, make_up_for_starvation
 from loadaware.daemon.learning.learner import Learner
@@ -91,6 +92,10 @@ async def until(condition):
             await asyncio.sleep(0.001)
 
 
+def samples(history):
+    return history.periods.summaries[history.periods.find(WEB), 0, SAMPLES]
+
+
 def failing(feeder):
     return [finding.message for finding in feeder.findings() if not finding.ok]
 
@@ -100,7 +105,7 @@ async def test_a_piece_that_is_too_large_is_read_in_halves(source):
     async with running(source) as (_, parts, feeder):
         await until(lambda: parts.registry.get_sample_value("loadaware_history_backfill_ratio") == 1)
         assert parts.registry.get_sample_value("loadaware_history_read_failures_total") >= 4
-        assert parts.history.samples(WEB) == pytest.approx(DAY, abs=1500)
+        assert samples(parts.history) == pytest.approx(DAY, abs=1500)
         assert not failing(feeder)
 
 
@@ -110,7 +115,7 @@ async def test_a_fault_in_learning_is_reported_and_does_not_stop_the_daemon(sour
         await until(lambda: failing(feeder))
         assert failing(feeder)[0].startswith("learning failed: ")
         source.cores = 1.0
-        await until(lambda: parts.history.samples(WEB) and not failing(feeder))
+        await until(lambda: samples(parts.history) and not failing(feeder))
 
 
 def test_startups_that_cannot_be_read_do_not_hold_up_the_past_use():
@@ -133,9 +138,9 @@ async def test_the_samples_of_an_outage_are_read_afterwards(source):
         await until(lambda: failing(feeder))
         assert failing(feeder) == ["cannot read pods' use: too many samples"]
         world.advance(20 * HOUR)
-        await until(lambda: parts.history.samples(WEB) < 10 * HOUR)
+        await until(lambda: samples(parts.history) < 10 * HOUR)
         source.down = False
-        await until(lambda: parts.history.samples(WEB) >= DAY - 3000)
+        await until(lambda: samples(parts.history) >= DAY - 3000)
         assert not failing(feeder)
 
 
@@ -149,7 +154,7 @@ async def test_learns_from_metrics_server_when_the_source_has_no_pod_series(sour
     source.has_series = False
     source.pod_metrics = json.dumps({"items": [*items, item("web-3", 10, "much"), item("gone", 10, "9")]}).encode()
     async with running(source, provider) as (_, parts, _):
-        await until(lambda: parts.history.samples(WEB))
+        await until(lambda: samples(parts.history))
         assert parts.history.estimate(replica("web", 7))[:3] == (1500, 1.5 * GIB, "history")
         await until(lambda: parts.history.estimate(replica("web", 1))[:3] == (2000, GIB, "history"))
 
@@ -196,8 +201,8 @@ async def test_use_on_a_saturated_node_raises_a_forecast_but_does_not_lower_it(s
         source.cores = cores
         world.advance(1)
         world.measure("a", cpu=node_use, memory=0.1)
-        enough = parts.history.samples(WEB) + 2
-        await until(lambda: parts.history.samples(WEB) >= enough)
+        enough = samples(parts.history) + 2
+        await until(lambda: samples(parts.history) >= enough)
         return parts.history.estimate(replica("web")).cpu
 
     source.cores = 0.2
