@@ -25,7 +25,7 @@ async def test_a_watch_gets_what_happened_since_its_list_and_only_what_it_select
         await api.request("PATCH", f"{MAPS}/new", body={"data": {"gone": None}})
         events.append(json.loads(await anext(stream)))
     assert [(each["type"], each["object"]["metadata"]["name"]) for each in events] == [
-        ("MODIFIED", "new"),
+        ("ADDED", "new"),
         ("DELETED", "old"),
         ("MODIFIED", "new"),
     ]
