@@ -147,6 +147,6 @@ def _nodes_for(load: FloatArray, usable: FloatArray, usable_of_new: FloatArray) 
     """By resource. The autoscaler may remove any node, so the smallest must do. Beyond those, nodes are new."""
     counts = []
     for wanted, amounts, of_new in zip(load, usable.T, usable_of_new, strict=True):
-        held = np.cumsum([0, *np.sort(amounts)])
+        held = np.append(0.0, np.sort(amounts).cumsum())
         counts.append(np.interp(wanted, held, np.arange(len(held))) + max(wanted - held[-1], 0) / of_new)
     return np.array(counts)
