@@ -63,7 +63,7 @@ class Evidence:
     async def read(self, source: Source, end: int, seconds: int, workload_of: Mapping[tuple[str, str], str]) -> None:
         """`workload_of` is by a pod's namespace and name."""
         self.has_limits = self.has_limits or await source.has("kube_pod_container_resource_limits", end, seconds)
-        await self._read_containers(source, end, f"[{seconds}s]", workload_of)
+        await self._read_containers(source, end, seconds, workload_of)
         await self._read_autoscalers(source, end, f"[{seconds}s]")
         ranges = f'last_over_time(kube_limitrange{{resource=~"cpu|memory"}}[{seconds}s])'
         # Several LimitRanges all apply, so the tightest counts.
@@ -132,8 +132,10 @@ class Evidence:
         return found
 
     async def _read_containers(
-        self, source: Source, end: int, span: str, workload_of: Mapping[tuple[str, str], str]
+        self, source: Source, end: int, seconds: int, workload_of: Mapping[tuple[str, str], str]
     ) -> None:
+        span = f"[{seconds}s]"
+
         async def by_container(query: str) -> list[tuple[Container, float]]:
             named = ((labels_of(series, *_CONTAINER), series.values.item(0)) for series in await source.ask(query, end))
             return [((workload_of[key[0], key[1]], key[2]), value) for key, value in named if key[:2] in workload_of]
@@ -161,7 +163,7 @@ class Evidence:
         for container, _ in await by_container(f"{killed} or {events}"):
             self.oom_kills[container] = max(self.oom_kills[container], 1)
 
-        if not await source.ask(f"count(last_over_time(kube_pod_container_status_restarts_total{span}))", end):
+        if not await source.has("kube_pod_container_status_restarts_total", end, seconds):
             # Each life of a container has an `id` of its own, or at least a counter that begins again.
             lives = (
                 f"count {_BY_CONTAINER} (group by ({', '.join(_CONTAINER)}, id) ({cadvisor('resets', CPU_SECONDS)}))"

@@ -4,19 +4,18 @@ A first pass reads which pods there were and what they asked for. That gives the
 is refused before the long second pass, which reads use.
 """
 
-from collections import defaultdict
 from collections.abc import Callable
 from typing import Final
 
 import numpy as np
 
-from loadaware.core.history.startups import burst_in
 from loadaware.sim.replay.record_evidence import Evidence
 from loadaware.sim.replay.record_source import LOOKBACK, Source, labels_of
-from loadaware.sim.replay.record_specs import POD_KEY, PodKey, Specs, finished, seen_within
+from loadaware.sim.replay.record_specs import POD_KEY, Specs, finished, seen_within
 from loadaware.sim.replay.record_tables import Points
 from loadaware.sim.replay.recording import Recording, check_recordable
 from loadaware.usage import queries
+from loadaware.usage.startups import WATCHED, read_bursts
 from watcher.providers import promql
 from watcher.providers.prometheus_api import LabelledSeries
 from watcher.snapshot import CPU, MEMORY
@@ -26,9 +25,6 @@ MOST_POINTS: Final = 300_000
 _LONGEST_SECONDS: Final = 6 * 3600
 # A slope needs two samples, even of series that are scraped once a minute.
 _SHORTEST_WINDOW: Final = 120
-# A new pod is watched for so long, at this resolution.
-_STARTUP_SECONDS: Final = 900
-_STARTUP_STEP: Final = 30
 
 
 class Recorder:
@@ -110,19 +106,12 @@ class Recorder:
 
     async def _read_startups(self, recording: Recording) -> None:
         """Each workload's latest. A step's mean would hide a burst of a minute."""
-        by_step = defaultdict[int, list[PodKey]](list)
-        for pod, step in recording.latest_starts(_STARTUP_SECONDS):
-            by_step[step].append(pod)
-        for step, pods in sorted(by_step.items()):
-            start, wanted = recording.start + step * self._step - _SHORTEST_WINDOW, {pod[:2]: pod for pod in pods}
-            end = start + self._step + _STARTUP_SECONDS
-            for matcher in queries.matchers_for("pod", (pod.name for pod in pods)):
-                query = queries.pod_use(CPU, LOOKBACK, matcher, latest=True)
-                for series in await self._source.ask(query, end, start, _STARTUP_STEP):
-                    cores = series.values[np.isfinite(series.values)]
-                    if (started := wanted.get(queries.pod_of(series.labels))) and len(cores):
-                        millicores, seconds = burst_in(cores * 1000, _STARTUP_STEP)
-                        recording.add_startup(started, millicores / 1000, seconds)
+        for step, pods in sorted(recording.latest_starts(WATCHED).items()):
+            start = recording.start + step * self._step - _SHORTEST_WINDOW
+            async for pod, millicores, seconds in read_bursts(
+                self._source.ask, pods, start, start + self._step + WATCHED
+            ):
+                recording.startups[pods[pod]] = (millicores / 1000, seconds)
 
     def _sizes(self, resources: str) -> str:
         return f'max by (node, resource) (kube_node_status_allocatable{{{self._on_nodes},resource=~"{resources}"}})'

@@ -13,7 +13,7 @@ from loadaware.base.errors import ConfigError
 from loadaware.base.findings import listing
 from loadaware.core.history.starvation import SATURATED, unstarved
 from loadaware.sim.replay.record_evidence import Evidence
-from loadaware.sim.replay.record_specs import PodKey, Resources, Shape, Specs
+from loadaware.sim.replay.record_specs import Resources, Shape, Specs
 from loadaware.sim.replay.record_tables import Points, Table
 from loadaware.sim.replay.scenario import LIMITS, Doubt, Scenario, check_size, scenario_from
 from watcher.providers.prometheus_api import LabelledSeries
@@ -27,12 +27,10 @@ _LASTING: Final = 0.5
 
 
 @dataclass
-class _Life:
+class _Node:
     first: int
     last: int
-
-    def cover(self, steps: IntArray) -> None:
-        self.first, self.last = min(self.first, int(steps[0])), max(self.last, int(steps[-1]))
+    size: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass
@@ -53,7 +51,7 @@ class Recording:
         self.start, self.step_seconds, self.steps = start, step_seconds, steps
         self.notes: list[str] = []
         self._specs, self._evidence = specs, evidence
-        self._nodes: dict[str, tuple[_Life, dict[str, float]]] = {}
+        self._nodes: dict[str, _Node] = {}
         self._shapes = sorted(specs.shapes)
         self._pods = list(specs.pods)
         self.pod_index: dict[tuple[str, ...], int] = {pod: index for index, pod in enumerate(self._pods)}
@@ -71,7 +69,8 @@ class Recording:
         self._container_use = {resource: Table("containers", steps) for resource in (CPU, MEMORY)}
         # By a shape's row and a container's name: its row in those tables.
         self._container_rows: dict[tuple[int, str], int] = {}
-        self._startups: dict[str, tuple[float, float]] = {}
+        # By workload: cores and seconds.
+        self.startups: dict[str, tuple[float, float]] = {}
 
     def steps_of(self, times: FloatArray) -> IntArray:
         """The steps that end at these times."""
@@ -87,9 +86,8 @@ class Recording:
         return Points(series[usable], of_pod[usable], steps[usable], values[usable])
 
     def add_node(self, name: str, resource: str, steps: IntArray, amount: float) -> None:
-        life, size = self._nodes.setdefault(name, (_Life(self.steps, -1), {}))
-        life.cover(steps)
-        size[resource] = max(size.get(resource, 0.0), amount)
+        node = self._nodes.setdefault(name, _Node(steps.item(0), 0))
+        node.last, node.size[resource] = max(node.last, steps.item(-1)), max(node.size.get(resource, 0.0), amount)
 
     def add_use(self, resource: str, points: Points) -> None:
         _, pods, steps, values = points
@@ -120,16 +118,15 @@ class Recording:
         table = self._container_use[resource]
         (table.add if resource == CPU else table.keep_highest)(rows[of_point], points.steps, points.values)
 
-    def latest_starts(self, lasting: int) -> Iterator[tuple[PodKey, int]]:
-        """For each workload, the last pod that began within the recording and lived so many seconds, and its step."""
+    def latest_starts(self, lasting: int) -> dict[int, dict[tuple[str, str], str]]:
+        """Each workload by the step, namespace and name of its last pod to begin and then live so many seconds."""
         lived = (self._last - self._first) * self.step_seconds >= lasting
         pods = np.flatnonzero(lived & (self._first > self._first.min(initial=self.steps)))
         in_order = pods[np.argsort(self._first[pods], kind="stable")].tolist()
-        for pod in {self._shapes[self._pod_row[pod]].workload: pod for pod in in_order}.values():
-            yield self._pods[pod], int(self._first[pod])
-
-    def add_startup(self, pod: PodKey, cores: float, seconds: float) -> None:
-        self._startups[self._specs.pods[pod].workload] = (cores, seconds)
+        starts = defaultdict[int, dict[tuple[str, str], str]](dict)
+        for workload, pod in {self._shapes[self._pod_row[pod]].workload: pod for pod in in_order}.items():
+            starts[self._first.item(pod)][self._pods[pod][:2]] = workload
+        return starts
 
     def scenario(self, warmup_seconds: float | None = None) -> Scenario:
         """Call once. By default the warm-up is a day, or half of a recording that is shorter than two."""
@@ -213,7 +210,7 @@ class Recording:
                 Doubt.unmeasured: not whole,
                 Doubt.limits_unknown: not evidence.has_limits,
             }
-            startup = self._startups.get(shape.workload, (0, 0))
+            startup = self.startups.get(shape.workload, (0, 0))
             workload = total._asdict() | {
                 "workload_name": shape.workload,
                 "workload_pinned": shape.pinned,
@@ -282,7 +279,7 @@ class Recording:
             self.notes.append(f"{short:,} pods ran for less than a step: each gets one, with its CPU spread over it.")
 
     def _make_up_for_starvation(self) -> None:
-        cores = [self._nodes[name][1].get(CPU) if name in self._nodes else None for name in self._node_names.tolist()]
+        cores = [self._nodes[name].size.get(CPU) if name in self._nodes else None for name in self._node_names.tolist()]
         saturated = self._node_cores >= SATURATED * np.array([size or np.inf for size in cores], np.float32)[:, None]
         starved = defaultdict[int, list[int]](list)
         for pod in np.flatnonzero(saturated.max(axis=1)[self._pod_node] & (self._last >= 0)).tolist():
@@ -308,24 +305,25 @@ class Recording:
             )
 
     def _nodes_varied(self) -> bool:
-        return len({(life.first, life.last) for life, _ in self._nodes.values()}) > 1
+        return len({(node.first, node.last) for node in self._nodes.values()}) > 1
 
     def _slots(self) -> tuple[list[_Slot], dict[str, int]]:
         """A scenario's nodes are fixed, so a node that replaced another of its size takes that one's place."""
         slots: list[_Slot] = []
         slot_of: dict[str, int] = {}
         alike: dict[tuple[float, int, str, str], list[int]] = defaultdict(list)
-        for name, (life, size) in sorted(self._nodes.items(), key=lambda node: (node[1][0].first, node[0])):
+        for name, node in sorted(self._nodes.items(), key=lambda named: (named[1].first, named[0])):
+            size = node.size
             if not (size.get(CPU) and size.get(MEMORY)):
                 continue
             zone, pool = self._specs.places.get(name, ("", ""))
             candidates = alike[size[CPU], round(size[MEMORY] / 2**30), zone, pool]
-            index = next((index for index in candidates if slots[index].free_from <= life.first), len(slots))
+            index = next((index for index in candidates if slots[index].free_from <= node.first), len(slots))
             if index == len(slots):
                 slots.append(_Slot(name, zone, pool))
                 candidates.append(index)
             slot, slot_of[name] = slots[index], index
-            slot.free_from = life.last + 1
+            slot.free_from = node.last + 1
             slot.size |= {resource: max(amount, slot.size.get(resource, 0)) for resource, amount in size.items()}
         if self._nodes_varied():
             self.notes.append(

@@ -17,14 +17,10 @@ def fewer_nodes(scenario: Scenario, count: int) -> Scenario:
         raise ConfigError(f"--nodes is {count}, but the scenario has only {scenario.nodes} nodes")
     turn = np.zeros(scenario.nodes)
     for pool in np.unique(scenario.node_pool):
-        order = keeping_order(scenario, np.flatnonzero(scenario.node_pool == pool))
+        nodes = np.flatnonzero(scenario.node_pool == pool)
+        order = nodes[np.argsort(_earlier_equals(scenario.node_zone[nodes]), kind="stable")]
         turn[order] = np.arange(len(order)) / len(order)
     return with_nodes(scenario, np.sort(np.argsort(turn, kind="stable")[:count]))
-
-
-def keeping_order(scenario: Scenario, nodes: IntArray) -> IntArray:
-    """The nodes in an order whose every beginning is as even over the zones as it can be."""
-    return nodes[np.argsort(_earlier_equals(scenario.node_zone[nodes]), kind="stable")]
 
 
 def with_nodes(scenario: Scenario, nodes: IntArray) -> Scenario:

@@ -12,10 +12,9 @@ from typing import Final, NamedTuple
 import numpy as np
 
 from loadaware.base.arrays import IntArray
-from loadaware.sim.replay.figures import heat_of
 from loadaware.sim.replay.policies import Policy
 from loadaware.sim.replay.resizing import with_nodes
-from loadaware.sim.replay.scenario import NO_NODE, Scenario, most_rows
+from loadaware.sim.replay.scenario import Scenario, most_rows
 from loadaware.sim.replay.simulation import Simulation
 from loadaware.sim.savings.pools import busiest, demand, node_weights
 
@@ -26,13 +25,11 @@ _AIM: Final = 0.7
 _TOLERANCE: Final = 0.03
 # Until two replays say otherwise, hot time is taken to fall with this power of the number of nodes.
 _USUAL_STEEPNESS: Final = 10
-# A replay stops at this many budgets. Short of that, its figure is worth having for the next guess.
-_HOPELESS: Final = 3
 
 
 class Trial(NamedTuple):
     nodes: int
-    # The share of the later node-minutes. In a replay that stopped early, of those up to then.
+    # The share of the later node-minutes.
     hot: float
     placed_all: bool
 
@@ -45,9 +42,8 @@ class Found(NamedTuple):
     largest_first: bool
 
 
-class _Stopped(Exception):
-    def __init__(self, trial: Trial) -> None:
-        self.trial = trial
+class _NoRoom(Exception):
+    """Ends a replay at the first pod that finds no node."""
 
 
 @dataclass(frozen=True)
@@ -87,21 +83,17 @@ class Search:
     def attempt(self, count: int, largest_first: bool, seed: int) -> Trial:
         scenario = with_nodes(self.scenario, pick_nodes(self.scenario, count, largest_first))
         simulation = Simulation(scenario, self.policy, seed=seed, spread=self.spread)
-        hot, hopeless = 0, _HOPELESS * self.budget * count * (scenario.steps - scenario.warmup_steps)
 
-        def stop_if_lost() -> None:
-            nonlocal hot
+        def on_step() -> None:
             self.tell(None)
-            judged = simulation.step + 1 - scenario.warmup_steps
-            hot += _hot_nodes(simulation) if judged > 0 else 0
-            if simulation.unplaced or hot > hopeless:
-                raise _Stopped(Trial(count, hot / count / max(judged, 1), not simulation.unplaced))
+            if simulation.unplaced:
+                raise _NoRoom
 
         try:
-            figures = simulation.run(stop_if_lost).figures
+            figures = simulation.run(on_step).figures
             trial = Trial(count, figures.hot_node_minutes / figures.node_minutes, True)
-        except _Stopped as stopped:
-            trial = stopped.trial
+        except _NoRoom:
+            trial = Trial(count, 0, False)
         self.tell(trial)
         return trial
 
@@ -166,13 +158,3 @@ def pick_nodes(pool: Scenario, count: int, largest_first: bool = True) -> IntArr
     zones = [order[pool.node_zone[order] == zone] for zone in np.unique(pool.node_zone)]
     by_zone = [np.resize(nodes, -(-count // len(zones))) for nodes in zones]
     return np.stack(by_zone, axis=1).ravel()[:count]
-
-
-def _hot_nodes(simulation: Simulation) -> int:
-    scenario, node_of = simulation.scenario, simulation.node_of
-    running = np.flatnonzero(node_of != NO_NODE)
-    nodes, workloads = node_of[running], scenario.pod_workload[running]
-    cpu, memory = (
-        np.bincount(nodes, use[workloads, simulation.step], scenario.nodes) for use in (scenario.cpu, scenario.mem)
-    )
-    return int(np.count_nonzero(heat_of(cpu / scenario.node_cpu, memory / scenario.node_mem) > 1))
