@@ -27,7 +27,8 @@ def two_nodes(control_plane, exporter):
 
 def test_when_the_leader_is_killed_the_other_writes(start_pair, two_nodes, control_plane, exporter):
     leader, follower = start_pair()
-    wait_for(lambda: score(control_plane, "a") == 80)
+    # A fifth of capacity is 22% of allocatable.
+    wait_for(lambda: score(control_plane, "a") == 78)
     follower.wait_until_fresh(2)
     assert follower.metric("loadaware_nodescore_writes_total") == 0
     leader.kill()
@@ -143,6 +144,8 @@ def test_two_schedulers_share_just_enough_room(control_plane, controller_manager
     wait_for(lambda: "no room for default/late on n0: OutOfcpu" in race.daemon.log())
     assert race.daemon.metric("loadaware_overbooked_pods_total") == 1
     assert race.daemon.metric("loadaware_overbooked_pods_total", steered="true") == 1
+    for name in failures:
+        control_plane.delete("Pod", name)
 
     # All nodes but one are full. The default scheduler's pod would fit there, for all that we can tell by requests.
     victims = [pod(f"victim-{n}", cpu="2", node=f"n{n}", terminationGracePeriodSeconds=0) for n in range(1, 20)]
