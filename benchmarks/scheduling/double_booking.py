@@ -6,6 +6,7 @@ import statistics
 import tempfile
 import time
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 from loadaware.core.scoring.yielding import BURST_GAP
@@ -22,6 +23,7 @@ def main():
     parser.add_argument("--slots", type=int, default=2, choices=(1, 2, 4, 10), help="pods that fit on each node")
     parser.add_argument("--apart", type=float, default=0.001, help="most seconds between the two Deployments")
     parser.add_argument("--seed", type=int, default=101)
+    parser.add_argument("--no-yield", action="store_true", help="for comparison")
     options = parser.parse_args()
     chance, results = random.Random(options.seed), []
     with ExitStack() as stack:
@@ -31,7 +33,9 @@ def main():
         prometheus, control_plane = Prometheus(directory, exporter), ControlPlane(directory)
         control_plane.install_crd()
         control_plane.start_controller_manager()
-        race = Race(control_plane, exporter, lambda: Daemon(directory, control_plane, prometheus.url), options.slots)
+        config = {"extender": {"yieldToDefaultScheduler": not options.no_yield}}
+        start_daemon = partial(Daemon, directory, control_plane, prometheus.url, config=config)
+        race = Race(control_plane, exporter, start_daemon, options.slots)
         for _ in range(options.trials):
             # Each trial must take the daemon by surprise.
             time.sleep(BURST_GAP)
