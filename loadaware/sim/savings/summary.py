@@ -197,10 +197,15 @@ class Summary:
         if not self.study.fixed[0].placed_all:
             notes.append("Now: some pods found no room, so the hot time in that row is too low.")
         if self.study.autoscaled:
-            both, mean = self.study.autoscaled[-2:]
+            _, requests, _, both, mean = self.study.autoscaled
+            if not self._is_cool(requests):
+                notes.append(
+                    f"With the proposed requests and no floor, {requests.hot:.1%} of node time is hot: the autoscaler "
+                    "fills nodes by requests. Enforce the floor before you apply them."
+                )
             notes.append(
-                f"With the floor, CPU at its mean is {self._saving(both, mean)}. Use it only with the floor enforced: "
-                "without that, the autoscaler shrinks the pool until it is hot. The CSV has it as cpu_with_floor."
+                f"With the floor, CPU at its mean is {self._saving(both, mean)}, and {mean.hot:.1%} of node time is "
+                "hot. Never use it without the floor. The CSV has it as cpu_with_floor."
             )
         if (days := max(row.days for row in advice)) < _DAYS_TO_TRUST:
             notes.append(f"The requests rest on at most {24 * days:.0f} h, and miss weekly peaks: record more.")

@@ -106,6 +106,8 @@ def test_a_cluster_whose_nodes_came_and_went_is_replayed_with_an_autoscaler(tmp_
     assert rows["both"]["node_hours"] == pytest.approx(6 * rows["both"]["nodes"], abs=0.1)
     assert rows["both"]["monthly_cost"] == pytest.approx(730 * rows["both"]["nodes"], rel=0.01)
     assert rows[reply["best"]]["hot_percent"] <= 1 and "dearer" in reply["conclusion"]
+    # Five such pods fill a node to 95%, even with honest requests.
+    assert rows["requests"]["hot_percent"] > 1 and "Enforce the floor before you apply" in reply["notes"][0]
 
 
 def test_with_no_file_it_says_that_the_data_is_synthetic(monkeypatch):
