@@ -18,4 +18,5 @@ def test_bound_pods_get_their_reason_and_no_namespace_takes_the_whole_allowance(
     events = control_plane.list("Event", fieldSelector="reason=PlacedByLoad")
     assert sorted(each["metadata"]["namespace"] for each in events) == ["default", "default", "quiet"]
     assert events[-1]["involvedObject"]["uid"] == control_plane.get("Pod", "q", "quiet")["metadata"]["uid"]
-    assert all(each["message"].startswith("a (CPU 10%, memory 10%) had the highest score") for each in events)
+    # The exporter's 10% are of capacity, and a reason gives shares of allocatable.
+    assert all(each["message"].startswith("a (CPU 11%, memory 11%) had the highest score") for each in events)

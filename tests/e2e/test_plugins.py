@@ -131,8 +131,8 @@ def test_the_request_scorers_run_here_alone_and_agree_with_the_stock_ones(contro
 
     control_plane.create(pod("p", "1", "1Gi"))
     assert control_plane.wait_until_bound(3)["p"] == "fuller"
-    stock_scorers = {plugin for plugin, _ in stock_scores("p")}
-    assert stock_scorers and not stock_scorers & REQUEST_SCORERS
+    # With our one node, the scheduler scores nothing.
+    assert not stock_scores("p")
     assert daemon.metric("loadaware_decisions_total") == 1
 
     # The scheduler's own NodeResourcesFit still filters.
