@@ -89,6 +89,15 @@ def prices(rise: Float32Array, amounts: Float32Array, scale: Float32Array) -> Fl
 
 def scores(rise: Float32Array, forecast: Float32Array, scale: Float32Array, threshold: float | None) -> FloatArray:
     """About the percentage left free on a steady node where a like pod would add the same risk."""
+    amounts, yardstick = _yardstick(forecast.tobytes(), threshold)
+    result: FloatArray = np.interp(prices(rise, amounts, scale), yardstick, _STEADY_SCORES)
+    return result
+
+
+@lru_cache(maxsize=4096)
+def _yardstick(forecast_bytes: bytes, threshold: float | None) -> tuple[Float32Array, FloatArray]:
+    """What the pod takes of each resource, and the prices that its scores are read off."""
+    forecast = np.frombuffer(forecast_bytes, np.float32).reshape(len(RESOURCES), -1)
     mean, deviation = _over_futures(forecast[:, FUTURES, None]), np.sqrt(forecast[:, VARIANCE:])
     means = mean.ravel().tolist()
     sizes = [
@@ -96,9 +105,7 @@ def scores(rise: Float32Array, forecast: Float32Array, scale: Float32Array, thre
         *(max(spread, level / 16) for spread, level in zip(deviation.ravel().tolist(), means, strict=True)),
     ]
     # Rounded to powers of two, so that few yardsticks serve all pods.
-    yardstick = _steady_prices(tuple(2.0 ** round(math.log2(size)) for size in sizes), threshold)
-    result: FloatArray = np.interp(prices(rise, mean + deviation, scale), yardstick, _STEADY_SCORES)
-    return result
+    return mean + deviation, _steady_prices(tuple(2.0 ** round(math.log2(size)) for size in sizes), threshold)
 
 
 @lru_cache(maxsize=4096)
