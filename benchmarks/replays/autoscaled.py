@@ -150,7 +150,7 @@ def main():
             if name == "main":
                 missed |= any(median(values[figure]) > most for figure, most in MOST.items())
                 missed |= median(values["saved"]) < SAVED[trace]
-    return missed
+    return bool(missed)
 
 
 if __name__ == "__main__":
