@@ -50,6 +50,10 @@ class Served:
         assert (method, path) == ("POST", "/api/v1/namespaces/default/pods/p/binding")
         self.bindings.append((body["metadata"]["uid"], body["target"]["name"]))
 
+    async def get_dated(self, path, **_):
+        """`plan` lists the namespace's LimitRanges and quotas."""
+        return b'{"metadata": {}, "items": []}', None
+
     async def call(self, verb, body):
         reply = await self.client.post(f"/extender/{verb}", json=body)
         assert reply.status == 200
