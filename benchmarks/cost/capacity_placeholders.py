@@ -1,6 +1,6 @@
 """How much running placeholders slow the real kube-scheduler for other pods.
 
-    python -m benchmarks.cost.capacity_placeholders [--nodes 1000] [--placeholders 1000] [--pods 1000] [--rounds 5]
+    python -m benchmarks.cost.capacity_placeholders [--nodes 5000] [--placeholders 1000] [--pods 1000] [--rounds 5]
 
 Real etcd and API server, with the API rate limit lifted. The placeholders have the daemon's own template, and the other
 pods belong to ReplicaSets, so the scheduler spreads them. Rounds alternate in their order. Exits with 1 on a miss.
@@ -65,7 +65,7 @@ def schedule(api, pods):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    for name, default in {"nodes": 1000, "placeholders": 1000, "pods": 1000, "rounds": 5}.items():
+    for name, default in {"nodes": 5000, "placeholders": 1000, "pods": 1000, "rounds": 5}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
     args = parser.parse_args()
     ratios = []
