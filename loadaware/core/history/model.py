@@ -67,7 +67,7 @@ class History:
             self.refresh()
 
     def observe(
-        self, time: float, workloads: Sequence[str], millicores: FloatArray, memory: FloatArray, weight: float = 1
+        self, time: float, workloads: Sequence[str], millicores: FloatArray, memory: FloatArray, *, weight: float = 1
     ) -> None:
         """Take in the use of one pod of each of some distinct workloads. It shows after the next refresh."""
         if self.settings.enabled and self.cluster.clock() - time <= self.settings.lookback:
@@ -75,7 +75,7 @@ class History:
             self._last = None
 
     def observe_members(
-        self, time: float, keys: Sequence[str], millicores: FloatArray, memory: FloatArray, weight: float = 1
+        self, time: float, keys: Sequence[str], millicores: FloatArray, memory: FloatArray, *, weight: float = 1
     ) -> None:
         """As `observe`, for single pods by "namespace/name"."""
         if self.settings.enabled and self.cluster.clock() - time <= self.settings.lookback:

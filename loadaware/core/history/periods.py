@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from itertools import compress
-from typing import Final, NamedTuple
+from typing import Any, Final, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -66,7 +66,7 @@ class Periods:
         self._latest = np.zeros(slots, np.float32)
         # A weighted sum and its weight, as of the newest sample.
         self._recent = np.zeros((2, *slots), np.float32)
-        self._present = (self._first_at, self._latest_at, self._latest, *self._recent)
+        self._present: list[NDArray[Any]] = [self._first_at, self._latest_at, self._latest, *self._recent]
         # The sample that came last. The past is read newest first, so it may be a neighbour on either side.
         self._previous = np.zeros(slots, np.float32)
         self._previous_at = np.zeros(slots)
@@ -92,7 +92,7 @@ class Periods:
 
         The past is read in steps of several intervals, and `weight` says for how many each sample then stands.
         """
-        slots = np.array([self.slot_of.get(name) or self._claim(name) for name in workloads], np.intp)
+        slots = self._slots_for(workloads)
         which, resources = np.nonzero((use >= 0) & (use < LARGEST_AMOUNT) & (slots != BLANK_SLOT)[:, None])
         at, values = (slots[which], resources), use[which, resources]
 
@@ -127,7 +127,7 @@ class Periods:
         kept = np.flatnonzero(self._is_kept(rows.periods, now))
         cells = np.array([self._cell(period) for period in rows.periods[kept].tolist()], np.intp)
         known = np.flatnonzero(rows.statistics[0, kept].any(axis=(0, 2)))
-        slots = np.array([self.slot_of.get(names[index]) or self._claim(names[index]) for index in known], np.intp)
+        slots = self._slots_for([names[index] for index in known.tolist()])
         known, slots = known[slots != BLANK_SLOT], slots[slots != BLANK_SLOT]
 
         ours, theirs = self._statistics[:, cells[:, None], slots], rows.statistics[:, kept[:, None], known]
@@ -192,6 +192,9 @@ class Periods:
             self._period[cell] = period
             self._statistics[:, cell, : self.end] = 0
         return cell
+
+    def _slots_for(self, names: Sequence[str]) -> IntArray:
+        return np.array([self.slot_of.get(name) or self._claim(name) for name in names], np.intp)
 
     def _claim(self, name: str) -> int:
         if without_kind(name) in self.slot_of:

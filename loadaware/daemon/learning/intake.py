@@ -34,7 +34,7 @@ async def learn(history: History, reading: Reading, weight: float = 1) -> None:
         firsts = range(0, len(samples.names), _NAMES_A_STEP)
         async for (at, use), first in paced(product(zip(samples.times, samples.use, strict=True), firsts)):
             some = slice(first, first + _NAMES_A_STEP)
-            observe(at, samples.names[some], use[0, some], use[1, some], weight)
+            observe(at, samples.names[some], use[0, some], use[1, some], weight=weight)
 
 
 async def _raise_starved(

@@ -59,7 +59,7 @@ def test_each_resource_falls_back_to_its_request_alone():
     history.observe(world.now, ["default/StatefulSet/half"], np.array([700.0]), np.array([np.nan]))
     history.refresh()
     assert history.estimate(replica("half", memory="1Gi")) == Estimate(700, GIB, "history")
-    assert history.estimate(replica("unknown", cpu="2", memory="1Gi")) == (2000, GIB, "requests")
+    assert history.estimate(replica("unknown", cpu="2", memory="1Gi")) == Estimate(2000, GIB, "requests")
 
 
 def test_with_history_off_nothing_is_learned():
