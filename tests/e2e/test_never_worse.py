@@ -85,9 +85,10 @@ def test_wishes_beat_idle_nodes_and_give_way_to_a_hot_one(control_plane, prometh
     assert "load overruled NodeAffinity, which favoured hot: Overload: CPU would be above 80%" in explained
 
     control_plane.create(service("bare"))
-    control_plane.create_all(pod(f"bare-{index}", "10m", "10Mi", labels={"app": "bare"}) for index in range(6))
-    wait_for(lambda: all(control_plane.placements().values()))
-    assert sorted(control_plane.placements()[f"bare-{index}"] for index in range(6)) == every_node
+    bare = [f"bare-{index}" for index in range(6)]
+    control_plane.create_all(pod(name, "10m", "10Mi", labels={"app": "bare"}) for name in bare)
+    wait_for(lambda: all(map(control_plane.placements().get, bare)))
+    assert sorted(map(control_plane.placements().get, bare)) == every_node
 
 
 def test_two_schedulers_do_not_double_book_the_nodes_that_join(control_plane, start_daemon):
