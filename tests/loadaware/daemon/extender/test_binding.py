@@ -119,8 +119,7 @@ async def test_all_fourteen_points_run_in_their_order(serve):
 
     config = enabling("Mine", "DynamicAssigner") | {"percentageOfClustersToTolerate": 100}
     served = await serve(plugin(**{method: recorder(method) for method in POINTS.values()}), config=config)
-    for verb in ("filter", "prioritize"):
-        await served.call(verb, {"Pod": POD, "NodeNames": ["a", "b"]})
+    assert (await served.call("filter", {"Pod": POD, "NodeNames": ["a", "b"]}))["NodeNames"] == ["a"]
     assert await served.bind() == ""
     await served.call("filter", {"Pod": objects.pod("refused"), "NodeNames": ["a", "b"]})
     assert (await served.client.post("/api/v1/plan", json={"pod": POD})).status == 200
