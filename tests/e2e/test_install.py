@@ -68,6 +68,7 @@ def test_demo_and_serve_work_once_installed(installed, tmp_path, control_plane, 
     def scores():
         return (control_plane.get("NodeScore", "default") or {}).get("status", {}).get("resourceNodeScore")
 
-    assert wait_for(scores) == {"n1": 50}
+    # 25% and 75% of capacity are 27% and 84% of allocatable.
+    assert wait_for(scores) == {"n1": 45}
     assert daemon.stop() == 0
     run(programs / "load-watcher", "--help", cwd=tmp_path)
