@@ -94,10 +94,10 @@ def test_the_notes_name_what_the_tables_do_not_show(tmp_path):
 
 
 def test_a_cluster_whose_nodes_came_and_went_is_replayed_with_an_autoscaler(tmp_path):
-    """Twelve pods request 0.5 cores and use 1.9, so an autoscaler that goes by requests leaves them two hot nodes."""
-    path, pods = tmp_path / "cluster.npz", [(0, start, start + 12) for start in (0, 12, 24) for _ in range(12)]
+    """The pods request 0.5 cores and use 1.9, so an autoscaler that goes by requests leaves them too few nodes."""
+    path, pods = tmp_path / "cluster.npz", [(0, start, start + 12) for start in (0, 12, 24) for _ in range(15)]
     arrays = {"warmup_steps": 24, "step_seconds": 1800, "cpu_request": [0.5], "nodes_varied": True}
-    save_scenario(tiny([[1.9] * 36], pods, nodes=6, **arrays), path)
+    save_scenario(tiny([[1.9] * 36], pods, nodes=3, **arrays), path)
     reply = json.loads(run("savings", path, "--node-price", 1, "-o", "json").stdout)
     rows = {row["name"]: row for row in reply["autoscaled"]}
     assert list(rows) == ["today", "requests", "floor", "both", "mean"]
