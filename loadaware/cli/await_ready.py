@@ -7,7 +7,7 @@ from typing import Annotated, Final
 import aiohttp
 import typer
 
-from loadaware.base.flags import duration_option, option
+from loadaware.cli.flags import duration_option, option
 
 _PAUSE: Final = 0.25
 

@@ -7,7 +7,6 @@ from typing import Annotated
 import stamina
 import typer
 
-from loadaware.base.flags import KubeconfigOption
 from loadaware.base.kube.client import KubeApi
 from loadaware.base.kube.errors import KubeError
 from loadaware.cli.client import (
@@ -24,6 +23,7 @@ from loadaware.cli.client import (
     say,
     styled,
 )
+from loadaware.cli.flags import KubeconfigOption
 from loadaware.daemon.evicting.taint import set_taint, tainted_nodes
 from loadaware.eviction.protection import HOT_TAINT
 from loadaware.eviction.report import NodePlan, Report

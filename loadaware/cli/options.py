@@ -10,7 +10,7 @@ import typer
 from pydantic import ValidationError
 
 from loadaware.base.errors import ConfigError
-from loadaware.base.flags import duration_option, option
+from loadaware.cli.flags import duration_option, option
 from loadaware.config.loader import Config, load_config, overridden
 from watcher.settings import resolve_provider
 

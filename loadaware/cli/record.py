@@ -12,9 +12,9 @@ import typer
 
 from loadaware.base.errors import ConfigError
 from loadaware.base.files import check_outputs
-from loadaware.base.flags import duration_option
 from loadaware.base.settings import parse_duration
 from loadaware.cli.client import say
+from loadaware.cli.flags import duration_option
 from loadaware.cli.options import ConfigFile, PrometheusOption, effective_config
 from loadaware.sim.replay.progress import progress_bar
 from loadaware.sim.replay.record_source import Source

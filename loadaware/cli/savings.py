@@ -13,8 +13,8 @@ import typer
 
 from loadaware.base.errors import ConfigError, nearest
 from loadaware.base.files import check_outputs, write_text
-from loadaware.base.flags import duration_option
 from loadaware.cli.client import print_json, printable, say, styled
+from loadaware.cli.flags import duration_option
 from loadaware.cli.options import ConfigFile
 from loadaware.cli.replay import Jobs, ProfileName, ScenarioFile, Seed, Spread, our_policy, show_table, source_of
 from loadaware.config.loader import load_config

@@ -6,7 +6,8 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Final, NamedTuple
 
-from loadaware.base.flags import (
+from loadaware.base.serving import LogFormat, LogLevel
+from loadaware.cli.flags import (
     KubeconfigOption,
     ListenOption,
     LogFormatOption,
@@ -14,7 +15,6 @@ from loadaware.base.flags import (
     duration_option,
     option,
 )
-from loadaware.base.serving import LogFormat, LogLevel
 from loadaware.cli.options import (
     ConfigFile,
     EvictAfter,

@@ -4,9 +4,9 @@ import os
 from typing import Annotated, Final
 
 from loadaware.base.errors import ConfigError
-from loadaware.base.flags import KubeconfigOption, ListenOption, LogFormatOption, LogLevelOption, option
 from loadaware.base.kube.errors import KubeError
 from loadaware.base.serving import LogLevel, parse_address, run_until_stopped, set_up_logging
+from loadaware.cli.flags import KubeconfigOption, ListenOption, LogFormatOption, LogLevelOption, option
 from loadaware.cli.options import ConfigFile, PollIntervalOption, PrometheusOption, StaleAfterOption, effective_config
 from watcher.server import serve_watcher
 

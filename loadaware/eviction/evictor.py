@@ -173,7 +173,7 @@ class Evictor:
         # Creation times are whole seconds, so the last victim's replacement may be as new as this one's will be.
         claimed = {other.replacement for other in self.ledger.evictions if self.now - other.at < _SAME_MOMENT}
         cpu, memory = use_of(self.cluster, self.cluster.rows.find([move.source]).item())
-        lineage = self._history.key_of(pod)
+        history_key = self._history.key_of(pod)
         eviction = Eviction(
             uid=pod.uid,
             pod=pod.key,
@@ -187,8 +187,8 @@ class Evictor:
             ceilings=(round(move.ceilings[0], 4), round(move.ceilings[1], 4)),
             newest_sibling=max((sibling.created_at for sibling in siblings if sibling.uid not in claimed), default=0.0),
             use=(round(move.starved_at or cpu, 4), round(memory, 4)),
-            lineage="" if lineage == pod.workload else lineage,
-            workload_cpu=workload_cpu(self._history, lineage),
+            lineage="" if history_key == pod.workload else history_key,
+            workload_cpu=workload_cpu(self._history, history_key),
             cost=round(move.cost, 1),
             expected=None if move.expected is None else round(move.expected),
             resource=move.resource,

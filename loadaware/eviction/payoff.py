@@ -20,8 +20,8 @@ _LEAST_RETURN: Final = 1 / 3
 _FIRST_PAUSE: Final = 6 * HOUR
 
 
-def workload_cpu(history: History, lineage: str) -> float | None:
-    millicores = float(history.levels([lineage])[0, 0])
+def workload_cpu(history: History, history_key: str) -> float | None:
+    millicores = float(history.levels([history_key])[0, 0])
     return None if math.isnan(millicores) else round(millicores, 1)
 
 
