@@ -13,10 +13,11 @@ from tests.support.programs import program
 from tests.support.prometheus import Prometheus, samples, series
 
 END = int(time.time()) // 300 * 300 - 600
-SECONDS = 4 * 3600
+# Advice needs a warm-up of eight hours.
+SECONDS = 12 * 3600
 PROXY = "<img src=x onerror=alert(1)>" + "-long" * 10
 QUIET = ["--disable-background-networking", "--disable-component-update", "--no-first-run"]
-OFF_THE_PAGE = """() => [...document.querySelectorAll('td, tbody th, dd, p, img')]
+OFF_THE_PAGE = """() => [...document.querySelectorAll('td:not(:empty), tbody th, dd, p, svg')]
     .map(each => [each, each.getBoundingClientRect()])
     .filter(([each, box]) => !box.width || box.right > innerWidth || each.scrollWidth > box.width + 1)
     .map(([each]) => each.outerHTML)"""
@@ -27,7 +28,7 @@ def cluster():
     history = {}
 
     def state(name, value=1, **labels):
-        history[series(name, **labels)] = samples(value, SECONDS, 60, END)
+        history[series(name, **labels)] = samples(value, SECONDS, 240, END)
 
     for index in range(6):
         node, name = f"node-{index}", f"web-5d9c7b6f4-{'bcdfgh'[index] * 5}"
@@ -37,13 +38,16 @@ def cluster():
         pod = {"namespace": "default", "pod": name, "uid": name}
         state("kube_pod_info", **pod, node=node)
         state("kube_pod_owner", **pod, owner_kind="ReplicaSet", owner_name="web-5d9c7b6f4", owner_is_controller="true")
+        state("kube_pod_status_qos_class", **pod, qos_class="Burstable")
         for part, cores, size in (("main", 3, 2048), (PROXY, 0.5, 32)):
+            state("kube_pod_container_status_restarts_total", 0, **pod, container=part)
+            state("kube_pod_container_resource_limits", 4096 * MIB, **pod, container=part, resource="memory")
             for resource, amount in (("cpu", cores), ("memory", size * MIB)):
                 state("kube_pod_container_resource_requests", amount, **pod, container=part, resource=resource)
 
         # One replica doubles its memory for one sample, which a mean over replicas or over a step would hide.
         def memory(at, index=index):
-            return (800 if index == 0 and at == END - 3 * 3600 - 120 else 400) * MIB
+            return (800 if index == 0 and at == END - 6 * 3600 - 120 else 400) * MIB
 
         history |= container(name, 1, SECONDS, end=END, size=memory)
         history |= container(name, 0.1, SECONDS, end=END, size=100 * MIB, container=PROXY)
@@ -54,7 +58,7 @@ def cluster():
 def recorded(tmp_path_factory):
     folder = tmp_path_factory.mktemp("reports")
     with Prometheus(folder, history=cluster()) as prometheus:
-        times = ("--since", "230m", "--until", END)
+        times = ("--since", "11h", "--warmup", "9h", "--until", END)
         run_loadaware("record", "--prometheus", prometheus.url, *times, "--out", folder / "mine.npz")
     return folder / "mine.npz"
 
@@ -78,14 +82,14 @@ async def test_the_right_requests_reach_a_report_that_loses_no_column(recorded, 
         )
         page = await browser.new_page()
         for path, texts in (
-            (savings, ("3 nodes would do in place of 6", PROXY, "920Mi")),
+            (savings, (reply["conclusion"], "3 nodes in place of 6", PROXY, "920Mi")),
             (replay, ("nodes were hot for 0 minutes", "Koordinator", "over hosts and 2 zones")),
         ):
             await page.goto(path.as_uri())
             shown = await page.inner_text("body")
             assert [text for text in texts if text not in shown] == []
             # The last is an upright A4 sheet within its margins.
-            for media, width in (("screen", 1280), ("screen", 920), ("screen", 360), ("print", 700)):
+            for media, width in (("screen", 1280), ("screen", 1220), ("screen", 920), ("screen", 360), ("print", 700)):
                 await page.emulate_media(media=media)
                 await page.set_viewport_size({"width": width, "height": 900})
                 assert await page.evaluate(OFF_THE_PAGE) == [], (path.name, media, width)
