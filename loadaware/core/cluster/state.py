@@ -278,13 +278,16 @@ class Cluster:
     def _describe(self, row: int, old: Node | None, node: Node | None) -> None:
         self.node_version += 1
         for sign, record in ((-1, old), (1, node)):
-            for table, amounts in (
-                ((self.capacity, record.capacity), (self.allocatable, record.allocatable)) if record else ()
-            ):
-                for resource, amount in amounts.items():
-                    table.add(resource, row, sign * amount)
-        for column, compute, _ in self._derived.values():
-            column.values[row] = compute(node) if node else 0
+            if record:
+                for table, amounts in ((self.capacity, record.capacity), (self.allocatable, record.allocatable)):
+                    for resource, amount in amounts.items():
+                        table.add(resource, row, sign * amount)
+        for key, (column, compute, _) in list(self._derived.items()):
+            try:
+                column.values[row] = compute(node) if node else 0
+            except Exception:
+                # A plugin's fault must not stop the watch. It recurs when the plugin next asks, and is counted there.
+                del self._derived[key]
 
     def _bind(self, pod: Pod) -> None:
         uid = pod.uid

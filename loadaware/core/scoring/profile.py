@@ -144,17 +144,10 @@ class Profile:
             else:
                 soft.append((name, rejection))
         verdict.allowed = verdict.passed
-        if not soft:
-            return verdict
-        cool = Verdict(verdict.passed, verdict.rejected.copy(), verdict.allowed)
         for name, rejection in soft:
-            _reject(cool, name, rejection.reason, rejection.mask)
-        if np.count_nonzero(cool.passed) or not np.count_nonzero(verdict.passed):
-            return cool
-        others = np.arange(len(nodes)) != _least_bad(verdict.passed, [rejection for _, rejection in soft])
-        for name, rejection in soft:
-            _reject(verdict, name, rejection.reason, rejection.mask & others)
-        verdict.last_resort = True
+            _reject(verdict, name, rejection.reason, rejection.mask)
+        if soft and not np.count_nonzero(verdict.passed) and np.count_nonzero(verdict.allowed):
+            _admit_least_bad(verdict, [rejection for _, rejection in soft])
         return verdict
 
     def score(self, pod: Pod, nodes: Nodes) -> Scores:
@@ -177,36 +170,31 @@ class Profile:
         return np.sum(parts, axis=0) if parts else None
 
     def at_risk(self, pod: Pod, nodes: Nodes) -> BoolArray:
-        if masks := self._masks(self._risk_judges, lambda plugin: plugin.at_risk(pod, nodes), len(nodes)):
+        if masks := self._masks(self._risk_judges, "at_risk", pod, nodes):
             return reduce(np.logical_or, masks)
         if not self.scores_load:
             return np.zeros(len(nodes), bool)
         return np.logical_or(*(above(_peak(nodes, resource), nodes.threshold(resource)) for resource in RESOURCES))
 
     def packs(self, pod: Pod, nodes: Nodes) -> BoolArray | None:
-        masks = self._masks(self._packers, lambda plugin: plugin.packs(pod, nodes), len(nodes))
+        masks = self._masks(self._packers, "packs", pod, nodes)
         return reduce(np.logical_and, masks) if masks else None
 
     def confine(self, pod: Pod, nodes: Nodes, best: int) -> BoolArray | None:
-        if not self._confiners:
-            return None
-        masks = self._masks(self._confiners, lambda plugin: plugin.confine(pod, nodes, best), len(nodes))
+        masks = self._masks(self._confiners, "confine", pod, nodes, best)
         return reduce(np.logical_and, masks) if masks else None
 
     def admits_up_to(self, resource: str, hot_above: float) -> float:
         """The share of allocatable up to which the filters admit pods, on a node that is hot above the given share."""
-        percents = [plugin.usage_threshold(resource) for plugin in self.at["filter"]]
+        percents = [self.guarded(plugin, plugin.usage_threshold, resource) for plugin in self.at["filter"]]
         return min((hot_above if percent is None else percent / 100 for percent in percents), default=1.0)
 
     def goes_by_load(self, plugin: str) -> bool:
         return plugin in self.plugins and self.plugins[plugin].needs_metrics
 
-    def _masks(
-        self, plugins: list[Plugin[Any]], ask: Callable[[Plugin[Any]], BoolArray | None], count: int
-    ) -> list[BoolArray]:
-        return [
-            mask for plugin in plugins if (mask := self.guarded(plugin, _checked_mask, ask, plugin, count)) is not None
-        ]
+    def _masks(self, plugins: list[Plugin[Any]], method: str, pod: Pod, nodes: Nodes, *args: object) -> list[BoolArray]:
+        masks = [self.guarded(plugin, _checked_mask, getattr(plugin, method), pod, nodes, *args) for plugin in plugins]
+        return [mask for mask in masks if mask is not None]
 
     def _rejections(self, pod: Pod, nodes: Nodes, extra: Sequence[Plugin[Any]]) -> Iterable[tuple[str, Rejection]]:
         for plugin in self.at["preFilter"]:
@@ -232,10 +220,14 @@ def _reject(verdict: Verdict, plugin: str, reason: str, mask: BoolArray) -> None
         verdict.rejected.append(Rejected(plugin, reason, newly))
 
 
-def _least_bad(passed: BoolArray, soft: list[Rejection]) -> int:
+def _admit_least_bad(verdict: Verdict, soft: list[Rejection]) -> None:
     worst = np.max([np.where(one.mask, one.severity, -np.inf) for one in soft if one.severity is not None], axis=0)
-    candidates = np.flatnonzero(passed)
-    return int(candidates[worst[candidates].argmin()])
+    candidates = np.flatnonzero(verdict.allowed)
+    best = candidates[worst[candidates].argmin()]
+    verdict.passed[best] = verdict.last_resort = True
+    for rejected in verdict.rejected:
+        rejected.mask[best] = False
+    verdict.rejected = [rejected for rejected in verdict.rejected if rejected.mask.any()]
 
 
 def _refusal(plugin: Plugin[Any], pod: Pod, nodes: Nodes) -> Rejection | None:
@@ -263,9 +255,9 @@ def _checked_rejections(plugin: Plugin[Any], pod: Pod, nodes: Nodes) -> list[Rej
     return rejections
 
 
-def _checked_mask(ask: Callable[[Plugin[Any]], BoolArray | None], plugin: Plugin[Any], count: int) -> BoolArray | None:
-    mask = ask(plugin)
-    if mask is not None and (mask.shape != (count,) or mask.dtype != bool):
+def _checked_mask(method: Callable[..., BoolArray | None], pod: Pod, nodes: Nodes, *args: object) -> BoolArray | None:
+    mask = method(pod, nodes, *args)
+    if mask is not None and (mask.shape != nodes.rows.shape or mask.dtype != bool):
         raise ValueError("a mask must have one boolean for each node")
     return mask
 

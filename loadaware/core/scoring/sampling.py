@@ -9,13 +9,6 @@ from loadaware.base.arrays import BoolArray
 _FEWEST: Final = 100
 
 
-def search_size(candidates: int, percentage: int) -> int:
-    if candidates < _FEWEST or percentage >= 100:
-        return candidates
-    percentage = percentage or max(5, 50 - candidates // 125)
-    return max(_FEWEST, candidates * percentage // 100)
-
-
 class Sampler:
     def __init__(self) -> None:
         self._start = 0
@@ -23,9 +16,10 @@ class Sampler:
     def sample(self, feasible: BoolArray, percentage: int) -> BoolArray:
         """The first feasible candidates from the rotating start, as many as the percentage asks for."""
         count = len(feasible)
-        size = search_size(count, percentage)
-        if size >= count:
+        if count <= _FEWEST or percentage >= 100:
             return feasible
+        # A percentage of 0 is adaptive: the more candidates there are, the smaller the share.
+        size = max(_FEWEST, count * (percentage or max(5, 50 - count // 125)) // 100)
         order = np.roll(np.arange(count), -self._start)
         found = order[feasible[order]]
         if len(found) < size:

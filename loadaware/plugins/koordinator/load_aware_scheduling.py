@@ -56,8 +56,11 @@ _MEASURES: Final = (Measure(), *(Measure(*pair) for pair in product(get_args(Sta
 class Percents(Settings):
     """A resource at 0, or left out, is not counted."""
 
-    cpu: Percent = 0
-    memory: Percent = 0
+    cpu: Percent | None = None
+    memory: Percent | None = None
+
+    def of(self, resource: str) -> int:
+        return getattr(self, resource) or 0
 
 
 class Factors(Settings):
@@ -76,7 +79,7 @@ class AggregatedFilter(Settings):
 
     @property
     def filters(self) -> bool:
-        return bool(self.usage_thresholds.model_fields_set and self.usage_aggregation_type)
+        return bool(self.usage_aggregation_type) and self.usage_thresholds != Percents()
 
     @model_validator(mode="after")
     def _filter_duration_is_offered(self) -> Self:
@@ -156,7 +159,7 @@ class LoadAwareScheduling(Plugin[Args]):
 
     def __init__(self, args: Args, context: Context) -> None:
         super().__init__(args, context)
-        self._weights: dict[str, int] = dict(_first_given(args.resource_weights, _DEFAULT_WEIGHTS))
+        self._weights = _first_given(args.resource_weights, _DEFAULT_WEIGHTS)
         self._score_measure = args.aggregated.score_measure
         self._snapshot = Snapshot()
         self._percentiles: dict[tuple[str, Measure], FloatArray] = {}
@@ -174,12 +177,12 @@ class LoadAwareScheduling(Plugin[Args]):
 
     def usage_threshold(self, resource: str) -> float:
         unannotated = Node(name="", capacity={}, allocatable={})
-        return dict(self._rule(unannotated)[0])[resource] or 100
+        return self._rule(unannotated)[0].of(resource) or 100
 
     def filter(self, pod: Pod, nodes: Nodes) -> Iterable[Rejection]:
         if pod.of_daemon_set:
             return
-        judged, incoming = nodes.fresh(), self._incoming(pod)
+        judged, incoming = nodes.fresh(), self.estimate(pod)
         if self.args.filter_expired_node_metrics:
             age = nodes.sample_age()
             expired = np.isfinite(age) & (age >= self.args.node_metric_expiration_seconds)
@@ -194,15 +197,15 @@ class LoadAwareScheduling(Plugin[Args]):
             used = np.zeros(len(nodes))
             for index in np.flatnonzero(np.bincount(measures)).tolist():
                 np.copyto(used, self._used(nodes, resource, _MEASURES[index]), where=measures == index)
-            percent = round_half_up(share(100 * (used + incoming[resource]), nodes.allocatable(resource)))
+            percent = round_half_up(share(100 * (used + getattr(incoming, resource)), nodes.allocatable(resource)))
             yield Rejection(judged & (thresholds > 0) & (percent > thresholds), f"{resource} usage exceeds threshold")
 
     def score(self, pod: Pod, nodes: Nodes) -> FloatArray:
         free, dominant = self._free_percent(pod, nodes), self.args.dominant_resource_weight
         total: FloatArray = np.minimum(free[CPU], free[MEMORY]) * dominant
-        for resource, weight in self._weights.items():
-            total += free[resource] * weight
-        return total // max(sum(self._weights.values()) + dominant, 1)
+        for resource in RESOURCES:
+            total += free[resource] * self._weights.of(resource)
+        return total // max(sum(map(self._weights.of, RESOURCES)) + dominant, 1)
 
     def describe(self, pod: Pod, nodes: Nodes) -> Iterable[str]:
         free = self._free_percent(pod, nodes)
@@ -211,20 +214,16 @@ class LoadAwareScheduling(Plugin[Args]):
             for cpu, memory in zip(free[CPU].tolist(), free[MEMORY].tolist(), strict=True)
         )
 
-    def _incoming(self, pod: Pod) -> dict[str, float]:
-        estimate = self.estimate(pod)
-        return {CPU: estimate.cpu, MEMORY: estimate.memory}
-
     def _free_percent(self, pod: Pod, nodes: Nodes) -> dict[str, FloatArray]:
-        free = {}
-        for resource, incoming in self._incoming(pod).items():
+        free, incoming = {}, self.estimate(pod)
+        for resource in RESOURCES:
             size = nodes.allocatable(resource)
-            left = np.maximum(size - self._used(nodes, resource, self._score_measure) - incoming, 0)
+            left = np.maximum(size - self._used(nodes, resource, self._score_measure) - getattr(incoming, resource), 0)
             free[resource] = np.floor(share(100 * left, size))
         return free
 
     def _thresholds(self, nodes: Nodes, resource: str) -> FloatArray:
-        return nodes.derive((self, resource), lambda node: getattr(self._rule(node)[0], resource))
+        return nodes.derive((self, resource), lambda node: self._rule(node)[0].of(resource))
 
     def _rule(self, node: Node) -> tuple[Percents, Measure]:
         """Thresholds on a statistic beat plain ones, and in each kind the node's own beat the arguments."""
@@ -261,7 +260,7 @@ class LoadAwareScheduling(Plugin[Args]):
 
 def _first_given(*choices: Percents) -> Percents:
     """Upstream's defaults replace an empty map whole, and are not merged into one that names a resource."""
-    return next(percents for percents in choices if percents.model_fields_set)
+    return next(percents for percents in choices if percents != Percents())
 
 
 def _annotation(model: type[S], text: str | None) -> S:

@@ -206,6 +206,41 @@ def test_a_reload_keeps_unchanged_profiles_and_every_hold():
     assert len(world.cluster.holds) == 1
 
 
+@pytest.mark.parametrize(("plugin", "cpu"), [("LoadAwareScheduling", 0)])
+def test_a_reload_applies_a_threshold_that_was_left_out_before(plugin, cpu):
+    world = World(only(plugin, points=("filter",)))
+    world.add_node("a", (0.7, 0.1))
+    set_threshold(world, "a", "cpu", 0.6)
+    world.add_node("cool", (0.1, 0.1))
+    assert list(world.rejections(as_pod(pod("p")))) == ["a"]
+
+    world.placer.set_profiles(World(only(plugin, {"usageThresholds": {"cpu": cpu}}, ("filter",))).config.profiles)
+    world.profile = world.placer.profile_named(None)
+
+    assert not world.rejections(as_pod(pod("p")))
+
+
+def test_a_plugin_that_cannot_read_a_new_node_fails_alone():
+    world = World()
+    world.add_node("a", (0.1, 0.1), labels={"rank": "1"})
+    world.profile.plugins["OverloadRisk"].score = lambda _, nodes: nodes.derive("rank", lambda n: int(n.labels["rank"]))
+    assert world.scores(as_pod(pod("p"))) == {"a": 1}
+
+    world.add_node("b", (0.1, 0.1))
+    assert world.scores(as_pod(pod("p"))) == {"a": 0, "b": 0}
+    assert world.profile.failures == {"OverloadRisk": 1}
+
+    world.add_node("b", labels={"rank": "2"})
+    assert world.scores(as_pod(pod("p"))) == {"a": 1, "b": 2}
+
+
+def test_a_filter_that_cannot_give_its_threshold_counts_at_the_nodes_own():
+    profile = World().profile
+    profile.plugins["Overload"].usage_threshold = lambda _: 1 / 0
+    assert profile.admits_up_to("cpu", 0.7) == 0.7
+    assert profile.failures == {"Overload": 1}
+
+
 def test_a_node_may_go_between_a_proposal_and_its_commit():
     world = World()
     world.add_node("a", (0.1, 0.1))
