@@ -31,9 +31,6 @@ class Estimate(NamedTuple):
         """A guessed start-up does not count."""
         return self.startup.cpu if self.startup and self.startup.source != "guess" else self.cpu
 
-    def starting_with(self, startup: Startup) -> "Estimate":
-        return self._replace(startup=startup)
-
 
 class Relief(msgspec.Struct, frozen=True, gc=False):
     """A pod that has left, or is being evicted, and that the metrics still show. Its hold is negative."""

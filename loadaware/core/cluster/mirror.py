@@ -47,7 +47,9 @@ class Store(Generic[T]):
 class Mirror(Store[T]):
     """Objects of one kind by "namespace/name", or by name if the kind has no namespace."""
 
-    def __init__(self, kind: type[T], on_change: Callable[[str], None] | None = None, *, slim: bool = False) -> None:
+    def __init__(
+        self, kind: type[T], on_change: Callable[[str], None] = lambda key: None, *, slim: bool = False
+    ) -> None:
         """`slim` is for kinds that tenants write: annotations and owners are dropped, and the rest is limited."""
         super().__init__(kind)
         self._slim = slim
@@ -63,11 +65,10 @@ class Mirror(Store[T]):
             at_most(MOST_SPEC_BYTES, len(msgspec.json.encode(item)), "bytes in the fields that we read")
         key = self.key(item.metadata)
         self.items[key] = item
-        if self._on_change:
-            self._on_change(key)
+        self._on_change(key)
 
     def delete(self, key: str) -> None:
-        if self.items.pop(key, None) is not None and self._on_change:
+        if self.items.pop(key, None) is not None:
             self._on_change(key)
 
 

@@ -69,8 +69,8 @@ class Pod(msgspec.Struct, frozen=True, gc=False, kw_only=True):
     demand: Demand
     # "namespace/Kind/name", the same across a Deployment's rollouts and a CronJob's runs.
     workload: str
-    # Whose history predicts this pod, in the same form. By default its workload's.
-    history_key: str = ""
+    # Whose history predicts this pod, in the same form. Usually it is the workload.
+    history_key: str
     owner: Owner | None = None
     labels: Mapping[str, str] = {}
     annotations: Mapping[str, str] = {}
@@ -101,10 +101,6 @@ class Pod(msgspec.Struct, frozen=True, gc=False, kw_only=True):
     probe_allowance: int = 0
     # Why this record holds only part of the pod. Such a pod counts on its node, but is neither placed nor moved by us.
     incomplete: str = ""
-
-    def __post_init__(self) -> None:
-        if not self.history_key:
-            msgspec.structs.force_setattr(self, "history_key", self.workload)
 
     @property
     def key(self) -> str:

@@ -1,6 +1,6 @@
 """What a plugin sees: arrays over some candidate nodes at one moment."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable
 from typing import Any, Final, Self
 
 import numpy as np
@@ -55,19 +55,19 @@ class Nodes:
         return self.take(self.cluster.derive(key, compute))
 
     def capacity(self, resource: str) -> FloatArray:
-        return self._amounts(self.cluster.capacity, resource)
+        return self.take(self.cluster.capacity[resource])
 
     def allocatable(self, resource: str) -> FloatArray:
-        return self._amounts(self.cluster.allocatable, resource)
+        return self.take(self.cluster.allocatable[resource])
 
     def requested(self, resource: str, *, stand_ins: bool = False) -> FloatArray:
         """By the pods bound to each node or decided for it. Stand-ins replace absent CPU and memory requests."""
-        nonzero = stand_ins and resource in RESOURCES
-        return self._amounts(self.cluster.nonzero_requested if nonzero else self.cluster.requested, resource)
+        table = self.cluster.nonzero_requested if stand_ins and resource in RESOURCES else self.cluster.requested
+        return self.take(table[resource])
 
     def limits(self, resource: str) -> FloatArray:
         """The sum of those pods' CPU or memory limits, each raised to the pod's request."""
-        return self._amounts(self.cluster.limits, resource)
+        return self.take(self.cluster.limits[resource])
 
     def pod_count(self) -> FloatArray:
         return self.take(self.cluster.pod_count)
@@ -149,6 +149,3 @@ class Nodes:
     def _held(self, resource: str, slot: int) -> FloatArray:
         held: FloatArray = self.cluster.holds.total.values[:, RESOURCES.index(resource), slot][self.rows]
         return held
-
-    def _amounts(self, table: Mapping[str, Column], resource: str) -> FloatArray:
-        return self.take(table[resource])

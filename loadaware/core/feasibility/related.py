@@ -67,7 +67,7 @@ class OnDemand(Mirror[T]):
     """A mirror whose watch begins when somebody first asks whether it is `usable`."""
 
     def __init__(self, path: str, kind: type[T]) -> None:
-        super().__init__(kind, slim=True)
+        super().__init__(kind, self._note_change, slim=True)
         self.path = path
         self.wanted = asyncio.Event()
         # Counts changes.
@@ -77,13 +77,8 @@ class OnDemand(Mirror[T]):
         self.wanted.set()
         return self.synced and not self.problem
 
-    def set(self, item: T) -> None:
+    def _note_change(self, key: str) -> None:
         self.version += 1
-        super().set(item)
-
-    def delete(self, key: str) -> None:
-        self.version += 1
-        super().delete(key)
 
 
 class Services(OnDemand[Service]):
@@ -94,16 +89,16 @@ class Services(OnDemand[Service]):
     def selectors(self, namespace: str) -> Collection[dict[str, str]]:
         return self._by_namespace.get(namespace, {}).values()
 
-    def set(self, item: Service) -> None:
-        super().set(item)
-        self._by_namespace.setdefault(item.metadata.namespace, {})[item.metadata.name] = item.spec.selector or {}
-
-    def delete(self, key: str) -> None:
-        super().delete(key)
-        namespace, _, name = key.partition("/")
-        self._by_namespace.get(namespace, {}).pop(name, None)
-        if not self.selectors(namespace):
-            self._by_namespace.pop(namespace, None)
+    def _note_change(self, key: str) -> None:
+        super()._note_change(key)
+        namespace = key.partition("/")[0]
+        selectors = self._by_namespace.setdefault(namespace, {})
+        if key in self.items:
+            selectors[key] = self.items[key].spec.selector or {}
+        else:
+            del selectors[key]
+            if not selectors:
+                del self._by_namespace[namespace]
 
 
 class Related:

@@ -7,7 +7,7 @@ from typing import Final
 import numpy as np
 
 from loadaware.base.arrays import BoolArray, FloatArray
-from loadaware.core.cluster.records import Pod
+from loadaware.core.cluster.records import Node, Pod
 from loadaware.core.cluster.state import Cluster
 from loadaware.core.cluster.topology import Topology
 from loadaware.core.feasibility import node_rules
@@ -29,8 +29,6 @@ class VolumeRules:
         self._cluster = cluster
         self._topology = topology
         self._related = related
-        self._limits: dict[str, FloatArray] = {}
-        self._limits_version = (-1, -1, -1)
 
     def check(self, pod: Pod, fit: Fit) -> None:
         related = self._related
@@ -108,14 +106,14 @@ class VolumeRules:
 
     def _limits_of(self, driver: str) -> FloatArray:
         """By row; infinite where the node states none."""
-        csi_nodes, names = self._related.csi_nodes, self._cluster.rows.names
-        version = (csi_nodes.version, self._cluster.node_version, len(names))
-        if self._limits_version != version:
-            self._limits, self._limits_version = {}, version
-            for row, csi_node in enumerate(map(csi_nodes.items.get, names)):
-                for listed in (csi_node.spec.drivers if csi_node else None) or ():
-                    if listed.allocatable and listed.allocatable.count is not None:
-                        if listed.name not in self._limits:
-                            self._limits[listed.name] = np.full(len(names), np.inf)
-                        self._limits[listed.name][row] = listed.allocatable.count
-        return self._limits.get(driver, np.full(len(names), np.inf))
+        csi_nodes = self._related.csi_nodes
+
+        def limit(node: Node) -> int | None:
+            csi_node = csi_nodes.items.get(node.name)
+            for listed in (csi_node.spec.drivers if csi_node else None) or ():
+                if listed.name == driver and listed.allocatable:
+                    return listed.allocatable.count
+            return None
+
+        domains = self._topology.by(("attach limit", driver, csi_nodes.version), limit)
+        return np.array([np.inf if count is None else count for count in domains.numbers]).take(domains.of_row)

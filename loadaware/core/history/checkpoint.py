@@ -91,7 +91,7 @@ class _Starts(msgspec.Struct, tag="starts"):
 _Encoder = Callable[[bool], bytes]
 
 
-async def encode(history: History, progress: Progress, part_bytes: int = PART_BYTES) -> list[bytes]:
+async def encode(history: History, progress: Progress) -> list[bytes]:
     """All the parts. In one that is too large, the smallest workloads lose their daily shape, and then their place."""
     now = history.cluster.clock()
     by_part: list[list[tuple[float, _Encoder]]] = [[] for _ in range(PARTS)]
@@ -117,7 +117,7 @@ async def encode(history: History, progress: Progress, part_bytes: int = PART_BY
     parts = []
     for ranked in by_part:
         encoders = [encoder for _, encoder in sorted(ranked, key=lambda block: -block[0])]
-        body = msgpack.encode(Part(now, progress, await _blocks_within(encoders, part_bytes - _HEADER_BYTES)))
+        body = msgpack.encode(Part(now, progress, await _blocks_within(encoders, PART_BYTES - _HEADER_BYTES)))
         parts.append(msgpack.encode(_Envelope(VERSION, zlib.crc32(body), body)))
     return parts
 

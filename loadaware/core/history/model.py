@@ -156,7 +156,7 @@ class History:
         if not startup or startup.cpu <= settled.cpu:
             return settled
         is_over = pod.started_at and self.cluster.clock() - pod.started_at >= startup.seconds
-        return settled if is_over else settled.starting_with(startup)
+        return settled if is_over else settled._replace(startup=startup)
 
     def placed(self, pod: Pod, row: int) -> None:
         # A pod that changes is removed and placed again.

@@ -78,8 +78,7 @@ def topology_of(raw: TopologyObject) -> NumaLayout:
         for zone in raw.zones or ()
         if zone.type == "Node" and (match := _ZONE_NAME.fullmatch(zone.name))
     }
-    if len(numbered) > _MOST_ZONES:
-        raise ValueError(f"it has {len(numbered)} NUMA zones, and the limit is {_MOST_ZONES}")
+    at_most(_MOST_ZONES, len(numbered), "NUMA zones")
     zones = [numbered[number] for number in sorted(numbered)]
     amounts = [
         parse_amounts({resource.name: resource.available for resource in zone.resources or ()}) for zone in zones

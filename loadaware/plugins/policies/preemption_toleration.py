@@ -123,11 +123,8 @@ class PreemptionToleration(Plugin[Args]):
             return math.inf
         return victim.scheduled_at + policy.toleration_seconds if victim.scheduled_at else now + _UNKNOWN_SECONDS
 
-    def _class_changed(self, name: str) -> None:
-        if name in self.classes.items:
-            self._policies[name] = _policy(self.classes.items[name])
-        else:
-            del self._policies[name]
+    def _class_changed(self, _key: str) -> None:
+        self._policies = {name: _policy(priority_class) for name, priority_class in self.classes.items.items()}
         self._vetoed = {uid: veto._replace(until=0.0) for uid, veto in self._vetoed.items()}
 
 

@@ -17,7 +17,7 @@ from loadaware.core.cluster.records import Pod
 from loadaware.core.cluster.view import Nodes
 from loadaware.core.scoring.plugin import Context, Host, Plugin
 from loadaware.plugins.arguments import UpstreamArgs
-from loadaware.plugins.name_join import NameJoin
+from loadaware.plugins.name_join import ABSENT, NameJoin
 from loadaware.plugins.reported.edge_targets import EdgeTargets
 from watcher.snapshot import CPU, MEMORY
 
@@ -69,7 +69,7 @@ class EdgeScoring(Plugin[Args]):
         room = 1 - 0.5 * (cpu + _demand(pod, nodes, CPU)) - 0.5 * (memory + _demand(pod, nodes, MEMORY))
         scores = np.where(future.mean(axis=0) >= _BUSY_FORECAST, 0.0, np.trunc(np.maximum(room, 0) * 100))
         # A target that fails may be a node that is down. Such nodes keep their order, below one point.
-        failing = ~self._fresh(nodes) & self.targets.listed[self._join.positions(nodes)]
+        failing = ~self._fresh(nodes) & (self._join.positions(nodes) != ABSENT)
         return np.where(failing, scores / 101, scores)
 
     def at_risk(self, pod: Pod, nodes: Nodes) -> BoolArray:

@@ -35,7 +35,6 @@ class EdgeTargets:
         self.read_at = np.full(len(urls) + 1, -np.inf)
         # Why the last poll failed, if it did.
         self.problems = [_NOT_POLLED] * len(urls) + ["no target"]
-        self.listed = np.arange(len(urls) + 1) < len(urls)
 
     def silent(self, stale_after: float) -> dict[str, str]:
         """The nodes whose polls fail and whose last report is too old, each with the reason."""

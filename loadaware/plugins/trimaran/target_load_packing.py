@@ -42,12 +42,10 @@ class TargetLoadPacking(Plugin[Args]):
 
     def estimate(self, pod: Pod) -> Estimate:
         demand = pod.demand
-        parts = [self._predicted(container) for container in demand.containers if container.kind != "init"]
+        containers = [demand.pod_level] if demand.pod_level else demand.containers
+        parts = [self._predicted(container) for container in containers if container.kind != "init"]
         cpu = sum(amount for amount, _ in parts) + demand.overhead.get(CPU, 0.0)
         source = " and ".join(dict.fromkeys(source for _, source in parts)) or "requests"
-        if demand.pod_level is not None:
-            cpu, source = self._predicted(demand.pod_level)
-            cpu += demand.overhead.get(CPU, 0.0)
         return Estimate(cpu, demand.nonzero[MEMORY], source)
 
     def score(self, pod: Pod, nodes: Nodes) -> FloatArray:

@@ -77,3 +77,18 @@ def test_what_is_left_out_is_named(world, fields, volume, unchecked):
     listed(world.related.claims, {"metadata": {"namespace": "default", "name": "data"}, "spec": {"volumeName": "pv"}})
     listed(world.related.volumes, *[{"metadata": {"name": "pv"}, "spec": volume}] * bool(volume))
     assert check(world, **fields) == (["a", "b"], [unchecked])
+
+
+def test_attach_limits_follow_the_csi_nodes(world):
+    def csi_node(name, **counts):
+        drivers = [{"name": driver, "allocatable": {"count": count}} for driver, count in counts.items()]
+        return {"metadata": {"name": name}, "spec": {"drivers": drivers}}
+
+    listed(world.related.claims, {"metadata": {"namespace": "default", "name": "data"}, "spec": {"volumeName": "pv"}})
+    listed(world.related.volumes, {"metadata": {"name": "pv"}, "spec": CSI})
+    listed(world.related.csi_nodes, csi_node("a", other=1, d=0), csi_node("b", other=0, d=None))
+    assert check(world, **CLAIM) == (["b"], [])
+    listed(world.related.csi_nodes, csi_node("a", d=1), csi_node("b", d=0))
+    assert check(world, **CLAIM) == (["a"], [])
+    world.related.csi_nodes.delete("b")
+    assert check(world, **CLAIM) == (["a", "b"], [])

@@ -78,10 +78,11 @@ async def test_an_older_checkpoint_takes_nothing_away():
 
 
 @pytest.mark.parametrize(("part_bytes", "all_fit"), [(70_000, True), (8000, False)])
-async def test_past_the_bound_the_smallest_lose_their_shape_and_then_their_place(part_bytes, all_fit):
+async def test_past_the_bound_the_smallest_lose_their_shape_and_then_their_place(monkeypatch, part_bytes, all_fit):
+    monkeypatch.setattr("loadaware.core.history.checkpoint.PART_BYTES", part_bytes)
     history = learned(2000)
     names = sorted(names_of(2000), key=lambda name: summaries(history, [name])[0, :, PEAK] @ (1e-3, 0.25 / GIB))
-    parts = await encode(history, Progress(START, {"use": (1.0, 2.0), "startups": (1.0, 2.0)}), part_bytes)
+    parts = await encode(history, Progress(START, {"use": (1.0, 2.0), "startups": (1.0, 2.0)}))
     assert max(map(len, parts)) <= part_bytes
     before, after = summaries(history, names), summaries(await restored(parts), names)
     kept, has_shape = after[:, 0, SAMPLES] > 0, np.ptp(after[:, 0, SHAPE], axis=1) > 0.001 * after[:, 0, MEAN]
