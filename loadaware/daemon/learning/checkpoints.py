@@ -12,7 +12,6 @@ import zlib
 from collections.abc import Iterable, Iterator
 from typing import Final
 
-import aiohttp
 import msgspec
 from aiohttp import web
 from prometheus_client import CollectorRegistry, Gauge
@@ -26,7 +25,7 @@ from loadaware.core.cluster import wire
 from loadaware.core.history import checkpoint
 from loadaware.core.history.checkpoint import PARTS, Progress
 from loadaware.core.history.model import History
-from loadaware.daemon.web.readers import replica_headers
+from loadaware.daemon.web.forward import NO_REPLY, ask_replica
 
 KEY: Final = "checkpoint"
 ROUTE: Final = "/api/v1/history/checkpoint"
@@ -36,8 +35,7 @@ SAVE_EVERY: Final = 1800.0
 _RETRY_SECONDS: Final = 120.0
 _TIMEOUT: Final = 5.0
 # The leader encodes in slices between the scheduler's calls, which takes seconds in a large and busy cluster.
-_LEADER_TIMEOUT: Final = aiohttp.ClientTimeout(total=30, sock_connect=1)
-_LARGEST_REPLY: Final = PARTS * 2**20
+_LEADER_TIMEOUT: Final = 30.0
 
 
 class _Secret(wire.Object):
@@ -127,7 +125,7 @@ class Checkpoints:
                 progress, self._leader_failure = await self._ask_leader(address), ""
                 return progress
             self._leader_failure = ""
-        except (aiohttp.ClientError, TimeoutError, ValueError) as error:
+        except NO_REPLY as error:
             self._leader_failure = f"the leader at {address} does not give it ({str(error) or 'too slow'})"
         return await self.load() if self._has_rested() else None
 
@@ -214,20 +212,12 @@ class Checkpoints:
         return web.Response(body=msgspec.msgpack.encode(parts), headers={"ETag": tag})
 
     async def _ask_leader(self, address: str) -> Progress | None:
-        headers = {"If-None-Match": self._leaders_tag, **replica_headers(self._leadership, address)}
-        asking = aiohttp.request(
-            "GET", f"http://{address}{ROUTE}", headers=headers, timeout=_LEADER_TIMEOUT, allow_redirects=False
-        )
-        async with asking as reply:
-            if reply.status == 304:
-                return None
-            if reply.status != 200:
-                raise ValueError(f"HTTP {reply.status}")
-            body = bytearray()
-            async for chunk in reply.content.iter_any():
-                body += chunk
-                if len(body) > _LARGEST_REPLY:
-                    raise ValueError("the reply is too large")
+        headers = {"If-None-Match": self._leaders_tag}
+        reply, body = await ask_replica(self._leadership, address, ROUTE, timeout=_LEADER_TIMEOUT, headers=headers)
+        if reply.status == 304:
+            return None
+        if reply.status != 200:
+            raise ValueError(f"HTTP {reply.status}")
         parts = msgspec.msgpack.decode(body, type=list[bytes])
         progress = _least([(await checkpoint.restore(self._history, data)).progress for data in parts])
         self._leaders_tag = reply.headers.get("ETag", "")

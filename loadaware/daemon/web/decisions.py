@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Annotated, Final
+from urllib.parse import urlencode
 
 import aiohttp
 import msgspec
@@ -21,7 +22,7 @@ from loadaware.daemon.job import Job
 from loadaware.daemon.live_config import LiveConfig
 from loadaware.daemon.web.decision_log import DecisionLog
 from loadaware.daemon.web.decision_records import DecisionRecord
-from loadaware.daemon.web.readers import replica_headers
+from loadaware.daemon.web.forward import NO_REPLY, ask_replica
 
 _PATH: Final = "/api/v1/decisions"
 _PEER_SECONDS: Final = 3.0
@@ -164,20 +165,12 @@ class Decisions(Job):
 
 
 async def _ask(leadership: Leadership, address: str, query: _Query) -> DecisionList:
-    params = {"limit": str(query.limit), "pod": query.pod, "search": query.search, "local": "true"}
-    timeout = aiohttp.ClientTimeout(total=_PEER_SECONDS, sock_connect=_PEER_SECONDS / 2)
+    params = urlencode({"limit": query.limit, "pod": query.pod, "search": query.search, "local": "true"})
     try:
-        async with (
-            aiohttp.ClientSession(timeout=timeout, raise_for_status=True) as session,
-            session.get(
-                f"http://{address}{_PATH}",
-                params=params,
-                headers=replica_headers(leadership, address),
-                allow_redirects=False,
-            ) as reply,
-        ):
-            found = msgspec.json.decode(await reply.read(), type=DecisionList)
-    except (aiohttp.ClientError, TimeoutError, ValueError) as error:
+        _, body = await ask_replica(leadership, address, f"{_PATH}?{params}", timeout=_PEER_SECONDS)
+        # A refusal is plain text, and so fails here.
+        found = msgspec.json.decode(body, type=DecisionList)
+    except NO_REPLY as error:
         if isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError):
             leadership.forget_peer(address)
         return DecisionList([], [f"The replica at {address} did not answer, so its decisions are missing"])

@@ -22,7 +22,7 @@ from loadaware.base.kube.lease import Leadership
 
 _PROTECTED: Final = "/api/"
 _RIGHT: Final = {"verb": "get", "path": "/loadaware"}
-_REPLICA: Final = "X-Loadaware-Replica"
+REPLICA_HEADER: Final = "X-Loadaware-Replica"
 # How far two replicas' clocks may differ.
 _PROOF_SECONDS: Final = 300
 # A revoked right, and a new one, take effect within these many seconds.
@@ -53,7 +53,7 @@ def replica_headers(leadership: Leadership, address: str) -> dict[str, str]:
     Our own token is never sent, since a dead replica's address may have gone to a tenant's pod. The proof is good for
     that address alone.
     """
-    return {_REPLICA: _proof(leadership.lease_uid, address, int(time.time()))}
+    return {REPLICA_HEADER: _proof(leadership.lease_uid, address, int(time.time()))}
 
 
 def _proof(secret: str, address: str, moment: int) -> str:
@@ -87,7 +87,7 @@ class Readers:
         return web.route(route.method, route.path, handle) if route.path.startswith(_PROTECTED) else route
 
     def _is_replica(self, request: web.Request) -> bool:
-        given, secret = request.headers.get(_REPLICA, ""), self._leadership.lease_uid
+        given, secret = request.headers.get(REPLICA_HEADER, ""), self._leadership.lease_uid
         moment = given.partition(".")[0][:20]
         if not (secret and self._own_address and given.isascii() and moment.isdecimal()):
             return False
