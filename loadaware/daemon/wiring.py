@@ -24,7 +24,6 @@ from loadaware.daemon.learning.checkpoints import Checkpoints
 from loadaware.daemon.learning.learner import Learner
 from loadaware.daemon.learning.service import HistoryService
 from loadaware.daemon.live_config import LiveConfig
-from loadaware.daemon.new_nodes import NewNodes
 from loadaware.daemon.nodescore_writer import NodeScoreWriter
 from loadaware.daemon.observing import Observing
 from loadaware.daemon.overbooking import Overbooking
@@ -38,10 +37,8 @@ from loadaware.daemon.steering.webhook import Webhook
 from loadaware.daemon.takeover import Takeover
 from loadaware.daemon.tls import ExtenderCertificate, expiry_gauge
 from loadaware.daemon.waker import Waker
-from loadaware.daemon.watching.related import RelatedWatches
 from loadaware.daemon.watching.sync import ClusterSync
 from loadaware.daemon.watching.watches import Watches
-from loadaware.daemon.web.api import Api
 from loadaware.daemon.web.decision_events import DecisionEvents
 from loadaware.daemon.web.decisions import Decisions
 from loadaware.daemon.web.metrics import Metrics
@@ -80,7 +77,8 @@ class Daemon:
             provider, poll_interval=settings.poll_interval, stale_after=settings.stale_after, retention=config.retention
         )
 
-        self.sync = sync = ClusterSync(live, cluster, watches, watcher)
+        daemon_sets = allow_for_other_pods(placer, yields=settings.extender.yield_to_default_scheduler)
+        self.sync = sync = ClusterSync(live, placer, daemon_sets, watches, watcher)
         self.extender = extender = Extender(live, placer, sync, leadership, registry)
         self.waker = waker = Waker(live, placer, sync, kube, registry)
         observing = Observing(live, placer, sync, leadership)
@@ -98,11 +96,9 @@ class Daemon:
         metrics = Metrics(live, placer, pools, sync, problems.findings, registry)
         self.jobs: list[Job] = [
             sync,
-            RelatedWatches(placer.feasibility.related, watches),
             PluginTasks(live, placer, watches, kube, namespace, waker.wake),
             HistoryService(live, sync, leadership, Learner(self.history, meter, provider, registry), checkpoints),
             extender,
-            NewNodes(allow_for_other_pods(placer, yields=settings.extender.yield_to_default_scheduler), sync),
             Binder(live, placer, sync, kube, registry),
             PreemptionReview(live, placer, registry),
             *([] if settings.observe.enabled else [waker]),
@@ -120,7 +116,6 @@ class Daemon:
             events,
             NodeApi(cluster, pools, meter, leadership, lambda: self.eviction.report),
             Diagnosis(live, placer, extender, steering, leadership, kube, namespace, problems.findings),
-            Api(placer, pools, sync, leadership, watcher),
             PlanApi(live, placer, sync, leadership, kube),
             metrics,
             Trend(cluster, pools, sync),

@@ -1,23 +1,25 @@
-"""`/api/v1/nodes/NAME/explain` and `/api/v1/pods`: what runs where, and what it uses."""
+"""`/api/v1/nodes` and `/api/v1/pods`: how loaded each node is, what runs there, and what it uses."""
 
 import asyncio
-from collections import OrderedDict
 from collections.abc import Callable, Iterable
-from typing import Final, NamedTuple
+from typing import Final
 
 import msgspec
 from aiohttp import web
+from cachetools import TTLCache
 
 from loadaware.base.http import json_reply
 from loadaware.base.kube.lease import Leadership
-from loadaware.base.pacing import batches
-from loadaware.base.throttle import Throttle
+from loadaware.base.pacing import batches, paced
+from loadaware.base.throttle import Throttle, encode_in_slices
 from loadaware.core.cluster.state import Cluster
 from loadaware.core.cluster.usage import Usage
+from loadaware.core.cluster.view import Nodes
 from loadaware.core.nodescore.status import Pools
 from loadaware.daemon.job import Job
 from loadaware.daemon.web.forward import on_leader
 from loadaware.daemon.web.node_account import node_account
+from loadaware.daemon.web.nodes import NodeRow, node_columns, node_detail
 from loadaware.eviction.report import Report
 from loadaware.usage.meter import PodMeter
 from watcher.providers import SourceError
@@ -36,10 +38,8 @@ class FoundPod(msgspec.Struct):
     phase: str
 
 
-class _Measured(NamedTuple):
-    at: float
-    usage: dict[str, Usage]
-    notes: list[str]
+# The use of a node's pods, and notes on what is missing.
+_Measured = tuple[dict[str, Usage], list[str]]
 
 
 class NodeApi(Job):
@@ -48,38 +48,52 @@ class NodeApi(Job):
     ) -> None:
         self._cluster, self._pools, self._meter = cluster, pools, meter
         self._leadership, self._report = leadership, report
-        self._measured: OrderedDict[str, _Measured] = OrderedDict()
+        self._measured: TTLCache[str, _Measured] = TTLCache(_MOST_KEPT, _KEEP_SECONDS)
         self._one_query = asyncio.Lock()
-        self._account_throttle, self._search_throttle = Throttle(), Throttle()
+        self._nodes_throttle, self._account_throttle, self._search_throttle = Throttle(), Throttle(), Throttle()
 
     def routes(self) -> Iterable[web.RouteDef]:
         return [
+            web.get("/api/v1/nodes", self._nodes),
+            web.get("/api/v1/nodes/{name}", self._node),
             web.get("/api/v1/nodes/{name}/explain", on_leader(self._leadership, self._explain)),
             web.get("/api/v1/pods", self._search),
         ]
 
+    async def _nodes(self, _: web.Request) -> web.Response:
+        async with self._nodes_throttle:
+            columns = [column async for column in paced(node_columns(self._pools, Nodes.all(self._cluster)))]
+            return json_reply({"nodes": await encode_in_slices(map(NodeRow, *columns))})
+
+    async def _node(self, request: web.Request) -> web.Response:
+        async with self._nodes_throttle:
+            return json_reply(node_detail(self._cluster, self._pools, self._node_name(request)))
+
     async def _explain(self, request: web.Request) -> web.Response:
-        name = request.match_info["name"]
-        measured = await self._measure(name) if name in self._cluster.nodes else None
+        name = self._node_name(request)
+        if (measured := self._measured.get(name)) is None:
+            measured = self._measured[name] = await self._measure(name)
         async with self._account_throttle:
-            if measured is None or name not in self._cluster.nodes:
-                raise web.HTTPNotFound(text=f"there is no node named {name[:253]}\n")
-            return json_reply(node_account(self._cluster, self._pools, self._report(), name, *measured[1:]))
+            # The node may have gone in the meantime.
+            name = self._node_name(request)
+            return json_reply(node_account(self._cluster, self._pools, self._report(), name, *measured))
+
+    def _node_name(self, request: web.Request) -> str:
+        if (name := request.match_info["name"]) not in self._cluster.nodes:
+            raise web.HTTPNotFound(text=f"there is no node named {name[:253]}\n")
+        return name
 
     async def _measure(self, name: str) -> _Measured:
-        cluster, now = self._cluster, self._cluster.clock()
-        if (kept := self._measured.pop(name, None)) is None or not 0 <= now - kept.at < _KEEP_SECONDS:
-            pods = [pod for pod in cluster.pods_on.get(cluster.rows.index[name], {}).values() if pod.started_at]
-            try:
-                async with asyncio.timeout(_MEASURE_SECONDS), self._one_query:
-                    usage = await self._meter.measure(pods, now, cluster.load.signals[CPU].smoothing) if pods else {}
-                kept = _Measured(now, usage, ["No source has these pods' use."] * bool(pods and not usage))
-            except (SourceError, TimeoutError) as error:
-                kept = _Measured(now, {}, [f"Cannot tell what the pods use: {str(error) or 'the source is too slow'}."])
-        self._measured[name] = kept
-        if len(self._measured) > _MOST_KEPT:
-            self._measured.popitem(last=False)
-        return kept
+        cluster = self._cluster
+        pods = [pod for pod in cluster.pods_on.get(cluster.rows.index[name], {}).values() if pod.started_at]
+        if not pods:
+            return {}, []
+        try:
+            async with asyncio.timeout(_MEASURE_SECONDS), self._one_query:
+                usage = await self._meter.measure(pods, cluster.clock(), cluster.load.signals[CPU].smoothing)
+        except (SourceError, TimeoutError) as error:
+            return {}, [f"Cannot tell what the pods use: {str(error) or 'the source is too slow'}."]
+        return usage, [] if usage else ["No source has these pods' use."]
 
     async def _search(self, request: web.Request) -> web.Response:
         text, found = request.query.get("search", ""), list[FoundPod]()
