@@ -30,7 +30,6 @@ from loadaware.daemon.overbooking import Overbooking
 from loadaware.daemon.plan.service import PlanApi
 from loadaware.daemon.plugin_tasks import PluginTasks
 from loadaware.daemon.steering.certificate import WebhookCertificate
-from loadaware.daemon.steering.gangs import GangAdmission
 from loadaware.daemon.steering.second_scheduler import SecondScheduler
 from loadaware.daemon.steering.service import Steering
 from loadaware.daemon.steering.webhook import Webhook
@@ -71,8 +70,7 @@ class Daemon:
         self.webhook_certificate = WebhookCertificate(settings.webhook, kube, watches, namespace, expiry)
         second_scheduler = SecondScheduler(settings.second_scheduler.lease_name, watches, namespace, registry)
         steering = Steering(live, placer, second_scheduler, self.webhook_certificate, kube, registry)
-        gangs = GangAdmission(settings.webhook.steer_to, placer)
-        self.webhook = Webhook(settings.webhook.steer_to, steering.decide, gangs, registry)
+        self.webhook = Webhook(steering, registry)
         self.watcher = watcher = Watcher(
             provider, poll_interval=settings.poll_interval, stale_after=settings.stale_after, retention=config.retention
         )

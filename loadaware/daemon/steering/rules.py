@@ -15,6 +15,8 @@ from loadaware.core.cluster import wire
 from loadaware.core.cluster.records import Pod
 
 STEER_LABEL: Final = "loadaware.io/steer"
+# Tells a pod that we steered from one whose template names our scheduler.
+STEERED_ANNOTATION: Final = "loadaware.io/steered"
 # Reserved by Kubernetes, OpenShift and GKE. A label selector cannot match a prefix.
 SYSTEM_NAMESPACES: Final = ("kube-", "openshift-", "gke-")
 _SYSTEM_PRIORITIES: Final = ("system-cluster-critical", "system-node-critical")

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Iterable, Mapping, Set
 from contextlib import suppress
-from typing import Final
+from typing import Final, Literal
 
 from prometheus_client import CollectorRegistry, Gauge
 
@@ -18,6 +18,7 @@ from loadaware.daemon.live_config import LiveConfig
 from loadaware.daemon.steering.certificate import WebhookCertificate
 from loadaware.daemon.steering.rules import (
     STEER_LABEL,
+    STEERED_ANNOTATION,
     SYSTEM_NAMESPACES,
     Versions,
     is_exempt,
@@ -25,12 +26,13 @@ from loadaware.daemon.steering.rules import (
     why_unplaceable,
 )
 from loadaware.daemon.steering.second_scheduler import SecondScheduler
-from loadaware.daemon.steering.webhook import STEERED_ANNOTATION, Result
 from loadaware.plugins.policies.coscheduling_groups import LABELS as POD_GROUP_LABELS
 
 # The control plane is upgraded under us, and nothing announces it.
 _VERSION_SECONDS: Final = 10.0
 _LIST_SECONDS: Final = 5.0
+
+Result = Literal["steered", "exempt", "unplaceable", "scheduler_down"]
 
 
 class Steering(Job):
@@ -45,7 +47,7 @@ class Steering(Job):
     ) -> None:
         self._settings, self._placer, self._related = live.settings, placer, placer.feasibility.related
         self._scheduler, self._certificate, self._kube = scheduler, certificate, kube
-        self._steer_to = live.settings.webhook.steer_to
+        self.steer_to = live.settings.webhook.steer_to
         self._versions: Versions | None = None
         # By UID.
         self._unbound: dict[str, Pod] = {}
@@ -69,12 +71,20 @@ class Steering(Job):
 
     def decide(self, pod: Pod, fields: Set[str]) -> Result:
         """For a new pod of a namespace that the webhook covers, with these fields in its `spec`."""
-        # Defaults are filled in before admission, so a pod that names the default scheduler looks like any other.
-        if pod.node_name or pod.scheduler_name != DEFAULT_SCHEDULER or is_exempt(pod):
+        if not _is_open_to_us(pod):
             return "exempt"
         if self._why_unplaceable(pod) or not understands(self._versions, fields):
             return "unplaceable"
         return "steered" if self._scheduler.leading else "scheduler_down"
+
+    def steers_gang_member(self, pod: Pod) -> bool:
+        """Even while our scheduler is down, since a member that the default scheduler got would start alone."""
+        return _is_open_to_us(pod) and self.has_coscheduling(self.steer_to)
+
+    def has_coscheduling(self, scheduler_name: str) -> bool:
+        profiles = self._placer.profiles
+        profile = profiles.get(scheduler_name) or (profiles.get(None) if scheduler_name == self.steer_to else None)
+        return profile is not None and "Coscheduling" in profile.plugins
 
     def next_scheduler(self, pod: Pod) -> str:
         """The scheduler that a replacement of this pod would get now."""
@@ -84,7 +94,7 @@ class Steering(Job):
         labels = self._related.namespace_labels(pod.namespace)
         covered = labels is not None and self._covers(pod.namespace, labels)
         steered = covered and not (self._why_stopped() or is_exempt(pod) or self._why_left(pod))
-        return self._steer_to if steered else named
+        return self.steer_to if steered else named
 
     async def check_namespaces(self) -> list[Finding]:
         """Each namespace that asks to be steered and is not. Only `doctor` asks: a tenant must not set off alerts."""
@@ -131,7 +141,7 @@ class Steering(Job):
         return self._certificate.registration.covers(labels) and not namespace.startswith(SYSTEM_NAMESPACES)
 
     def is_ours(self, pod: Pod) -> bool:
-        return pod.scheduler_name == self._steer_to or pod.scheduler_name in self._placer.profiles
+        return pod.scheduler_name == self.steer_to or pod.scheduler_name in self._placer.profiles
 
     def _why_stopped(self) -> str:
         """Why no pod at all is steered now."""
@@ -148,10 +158,7 @@ class Steering(Job):
         return self._why_unplaceable(pod)
 
     def _why_unplaceable(self, pod: Pod) -> str:
-        profile = self._placer.profiles.get(self._steer_to) or self._placer.profiles.get(None)
-        if any(label in pod.labels for label in POD_GROUP_LABELS) and not (
-            profile and "Coscheduling" in profile.plugins
-        ):
+        if any(label in pod.labels for label in POD_GROUP_LABELS) and not self.has_coscheduling(self.steer_to):
             return "it is in a PodGroup, and our profile has no Coscheduling"
         return why_unplaceable(pod)
 
@@ -165,3 +172,8 @@ class Steering(Job):
         """A pod that fits nowhere waits for room and not for us, as long as a scheduler is there to try it again."""
         leading = self._scheduler.leading
         return [pod for pod in self._unbound.values() if not (pod.refusal and leading)]
+
+
+def _is_open_to_us(pod: Pod) -> bool:
+    # Defaults are filled in before admission, so a pod that names the default scheduler looks like any other.
+    return pod.scheduler_name == DEFAULT_SCHEDULER and not (pod.node_name or is_exempt(pod))

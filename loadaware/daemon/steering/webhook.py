@@ -10,9 +10,14 @@ if a later one has changed the pod. The chart uses that to let us decide last, w
 
 The second call is made only for a pod that has the label, so a hung daemon costs a pod one timeout.
 `/steer` decides at once, for a webhook that was registered by hand.
+
+The members of a PodGroup have webhooks of their own, so that a gang starts whole while other pods never wait for us.
+The API server refuses new members while no daemon answers these:
+
+    /gang/steer   steers a member of a steered namespace
+    /gang/mark    adds the marker resource, without which the second scheduler would not hand us the member's binding
 """
 
-from collections.abc import Callable, Set
 from contextlib import AbstractAsyncContextManager
 from ssl import SSLContext
 from typing import Final, Literal, get_args
@@ -25,20 +30,17 @@ from loadaware.base.http import bad_request_on_error, json_reply, read_body
 from loadaware.base.kube.decoding import decode
 from loadaware.base.serving import listening
 from loadaware.core.cluster import wire
-from loadaware.core.cluster.records import Pod, pod_record
-from loadaware.daemon.steering.gangs import MARK_ROUTE, STEER_ROUTE, GangAdmission
+from loadaware.core.cluster.records import pod_record
+from loadaware.core.feasibility.check import BIND_MARKER
+from loadaware.daemon.steering.rules import STEERED_ANNOTATION
+from loadaware.daemon.steering.service import Result, Steering
 
 # `doctor` creates a Lease with this label, as a dry run. That it comes back as "answered" proves the whole path.
 PROBE_LABEL: Final = "loadaware.io/webhook-probe"
-# Tells a pod that we steered from one whose template names our scheduler.
-STEERED_ANNOTATION: Final = "loadaware.io/steered"
 _CALL_LABEL: Final = "loadaware.io/webhook-call"
 # Any pod may call this port, and each open connection can make us hold this much. A larger pod is not steered.
 _MAX_REVIEW_BYTES: Final = 512 * 1024
 
-Result = Literal["steered", "exempt", "unplaceable", "scheduler_down"]
-# Of a new pod, and the names of the fields in its `spec`.
-Decide = Callable[[Pod, Set[str]], Result]
 _Patch = list[dict[str, object]]
 
 
@@ -59,8 +61,8 @@ class _Review(wire.Wire):
 
 
 class Webhook:
-    def __init__(self, steer_to: str, decide: Decide, gangs: GangAdmission, registry: CollectorRegistry) -> None:
-        self._steer_to, self._decide, self._gangs = steer_to, decide, gangs
+    def __init__(self, steering: Steering, registry: CollectorRegistry) -> None:
+        self._steering = steering
         self._reviews = Counter(
             "loadaware_steering_reviews", "New pods that the webhook was shown", ["result"], registry=registry
         )
@@ -69,19 +71,15 @@ class Webhook:
 
     def serving(self, host: str, port: int, tls: SSLContext) -> AbstractAsyncContextManager[int]:
         app = web.Application(client_max_size=_MAX_REVIEW_BYTES)
-        paths = ("/steer", "/steer/last", "/steer/again", STEER_ROUTE, MARK_ROUTE)
+        paths = ("/steer", "/steer/last", "/steer/again", "/gang/steer", "/gang/mark")
         app.add_routes(web.post(path, self._review) for path in paths)
         return listening(app, host, port, ssl_context=tls, trusted_prefix=None)
 
     async def _review(self, call: web.Request) -> web.Response:
-        try:
-            with bad_request_on_error():
-                request = decode(await read_body(call, _MAX_REVIEW_BYTES), _Review).request
-                patch = self._patch(call.path, request)
-        except web.HTTPException:
-            # The API server then admits the pod as it is.
-            self._reviews.labels("unreadable").inc()
-            raise
+        # After an error, the API server admits the pod as it is.
+        with self._reviews.labels("unreadable").count_exceptions(web.HTTPException), bad_request_on_error():
+            request = decode(await read_body(call, _MAX_REVIEW_BYTES), _Review).request
+            patch = self._patch(call.path, request)
         change = {"patchType": "JSONPatch", "patch": msgspec.json.encode(patch)} if patch else {}
         response = {"uid": request.uid, "allowed": True, **change}
         return json_reply({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response})
@@ -98,18 +96,25 @@ class Webhook:
 
         pod = decode(request.object, wire.PodObject)
         pod.metadata.namespace = request.namespace
-        if route == MARK_ROUTE:
-            return self._gangs.marker_patch(pod)
-        if route == STEER_ROUTE:
-            return self._steer(metadata) if self._gangs.steers(pod) else []
-        result = self._decide(pod_record(pod), created.spec.keys())
+        if route == "/gang/mark":
+            return _mark(pod.spec.containers) if self._steering.has_coscheduling(pod.spec.scheduler_name) else []
+        if route == "/gang/steer":
+            return self._steer(metadata) if self._steering.steers_gang_member(pod_record(pod)) else []
+        result = self._steering.decide(pod_record(pod), created.spec.keys())
         self._reviews.labels(result).inc()
         patch: _Patch = [{"op": "remove", "path": _pointer("labels", _CALL_LABEL)}] if _CALL_LABEL in labels else []
         return patch + self._steer(metadata) if result == "steered" else patch
 
     def _steer(self, metadata: wire.Metadata) -> _Patch:
-        name: _Patch = [{"op": "add", "path": "/spec/schedulerName", "value": self._steer_to}]
+        name: _Patch = [{"op": "add", "path": "/spec/schedulerName", "value": self._steering.steer_to}]
         return name + _set(metadata, "annotations", STEERED_ANNOTATION, "true")
+
+
+def _mark(containers: list[wire.Container] | None) -> _Patch:
+    if not containers:
+        return []
+    limits = (containers[0].resources and containers[0].resources.limits) or {}
+    return [{"op": "add", "path": "/spec/containers/0/resources/limits", "value": limits | {BIND_MARKER: "0"}}]
 
 
 def _set(metadata: wire.Metadata, field: Literal["labels", "annotations"], key: str, value: str) -> _Patch:

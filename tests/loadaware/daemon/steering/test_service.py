@@ -11,6 +11,7 @@ from loadaware.daemon.steering.registration import Registration
 from loadaware.daemon.steering.rules import Versions
 from loadaware.daemon.steering.service import Steering
 from tests.support.objects import pod, timestamp
+from tests.support.policies import enabling
 from tests.support.world import START, World, as_pod
 
 STEER, DEFAULT, OURS = "loadaware.io/steer", "default-scheduler", "loadaware"
@@ -20,8 +21,9 @@ LABELLED = {"name": "steer", "clientConfig": {}, "namespaceSelector": {"matchLab
 
 
 class Cluster(World):
-    def __init__(self, versions=(34, 34), **namespaces):
-        super().__init__({"webhook": {"listen": "127.0.0.1:0"}, "secondScheduler": {"leaseName": "scheduler"}})
+    def __init__(self, versions=(34, 34), config=None, **namespaces):
+        chart = {"webhook": {"listen": "127.0.0.1:0"}, "secondScheduler": {"leaseName": "scheduler"}}
+        super().__init__(chart | (config or {}))
         self.scheduler, self.registry = SimpleNamespace(leading=True), CollectorRegistry()
         certificate = SimpleNamespace(registration=msgspec.convert({"webhooks": [LABELLED]}, Registration))
         self.steering = Steering(LiveConfig(self.config), self.placer, self.scheduler, certificate, None, self.registry)
@@ -93,6 +95,15 @@ async def test_the_api_servers_version_is_the_one_that_it_acts_as(reply, minor):
         return json.dumps(reply).encode()
 
     assert await Versions.read(SimpleNamespace(request=request), "v1.34.3") == Versions(34, minor)
+
+
+def test_with_coscheduling_a_gangs_member_is_steered_even_while_our_scheduler_is_down():
+    cluster = Cluster(config=enabling("Coscheduling"))
+    cluster.scheduler.leading = False
+    members = [as_pod(pod("p", **fields)) for fields in ({}, {"scheduler": GKE}, {"labels": {STEER: "false"}})]
+    assert list(map(cluster.steering.steers_gang_member, members)) == [True, False, False]
+    assert list(map(cluster.steering.has_coscheduling, (OURS, DEFAULT))) == [True, False]
+    assert not Cluster().steering.steers_gang_member(members[0])
 
 
 def test_a_replacement_goes_by_its_namespace_as_it_is_now():

@@ -1,5 +1,6 @@
 import base64
 import json
+from types import SimpleNamespace
 
 import aiohttp
 from prometheus_client import CollectorRegistry
@@ -23,7 +24,13 @@ def review(manifest, **request):
 async def ask(body, route="/steer", *, result="steered"):
     """The patch, or the HTTP status, and what was counted."""
     registry = CollectorRegistry()
-    webhook = Webhook("ours", lambda pod, fields: result, None, registry)
+    steering = SimpleNamespace(
+        steer_to="ours",
+        decide=lambda pod, fields: result,
+        steers_gang_member=lambda pod: pod.name == "member",
+        has_coscheduling=lambda scheduler: scheduler == "ours",
+    )
+    webhook = Webhook(steering, registry)
     async with (
         webhook.serving("127.0.0.1", 0, None) as port,
         aiohttp.ClientSession() as session,
@@ -52,6 +59,15 @@ async def test_the_third_call_decides_and_takes_our_label_off():
     third, removal = review(pod("p", labels={CALL: "again"})), {"op": "remove", "path": CALL_PATH}
     assert await ask(third, "/steer/last") == ([removal, *STEERED], "steered")
     assert await ask(third, "/steer/last", result="exempt") == ([removal], "exempt")
+
+
+async def test_a_gangs_member_is_steered_and_then_marked_if_its_scheduler_is_ours():
+    assert await ask(review(pod("member")), "/gang/steer", result="scheduler_down") == (STEERED, "")
+    assert await ask(review(pod("other")), "/gang/steer") == (None, "")
+    [marking], _ = await ask(review(pod("member", scheduler="ours", limits={"cpu": "1"})), "/gang/mark")
+    assert marking["path"] == "/spec/containers/0/resources/limits"
+    assert marking["value"] == {"cpu": "1", "loadaware.io/bind": "0"}
+    assert await ask(review(pod("member")), "/gang/mark") == (None, "")
 
 
 async def test_a_deeply_nested_pod_is_steered_and_nonsense_is_refused():
