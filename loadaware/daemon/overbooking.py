@@ -2,10 +2,10 @@
 
 import asyncio
 import logging
-from collections import deque
 from collections.abc import Iterable
 from typing import Final
 
+from cachetools import TTLCache
 from prometheus_client import CollectorRegistry, Counter
 
 from loadaware.base.findings import Finding, listing
@@ -25,19 +25,39 @@ _MOST_REPORTED: Final = 100
 _FIX: Final = "Their controllers replace such pods. If it recurs, add nodes, or steer all namespaces that share these"
 
 
-class _FailedPods(Store[wire.PodObject]):
-    """Keeps only the UIDs of pods that lacked room, so that each counts once."""
+class Overbooking(Store[wire.PodObject], Job):
+    """Of the failed pods, it keeps only the UIDs of those that lacked room, so that each counts once."""
 
-    def __init__(self, placer: Placer, registry: CollectorRegistry) -> None:
+    def __init__(self, placer: Placer, watches: Watches, registry: CollectorRegistry, *, expected: bool) -> None:
+        """Unless a second scheduler is `expected`, the watch begins when we first place a pod for one."""
         super().__init__(wire.PodObject)
-        self._placer, self._cluster = placer, placer.cluster
+        self._placer, self._cluster, self._watches = placer, placer.cluster, watches
         self._started_at = int(self._cluster.clock())
         self._seen: set[str] = set()
-        # When each was seen, and its name and node.
-        self.recent: deque[tuple[float, str]] = deque(maxlen=_MOST_REPORTED)
+        # By UID: its name and node.
+        self._recent: TTLCache[str, str] = TTLCache(_MOST_REPORTED, _REPORT_SECONDS)
         meaning = "Pods that a kubelet failed for lack of room: steered ones, and others on a node with a steered pod"
         counter = Counter("loadaware_overbooked_pods", meaning, ["steered"], registry=registry)
         self._counters = {True: counter.labels("true"), False: counter.labels("false")}
+        self._wanted = asyncio.Event()
+        if expected:
+            self._wanted.set()
+        else:
+            placer.cluster.on_outcome.append(self._note_outcome)
+
+    def _note_outcome(self, pod: Pod, _: str) -> None:
+        if pod.scheduler_name != DEFAULT_SCHEDULER:
+            self._wanted.set()
+
+    async def run(self) -> None:
+        await self._wanted.wait()
+        await self._watches.watch("/api/v1/pods", self, _FAILED)
+
+    def findings(self) -> Iterable[Finding]:
+        if names := list(self._recent.values()):
+            # Only a note: the pods are replaced by now, and the metric has an alert of its own.
+            message = f"in the last hour a kubelet had no room for {listing(names[::-1])}"
+            yield Finding("scheduler", True, message, _FIX, "overbooked")
 
     def key(self, metadata: wire.Metadata) -> str:
         return metadata.uid
@@ -58,8 +78,8 @@ class _FailedPods(Store[wire.PodObject]):
         neighbours = cluster.pods_on.get(cluster.rows.index.get(node, -1), {}).values()
         if steered or any(self._is_ours(pod.scheduler_name) for pod in neighbours):
             self._counters[steered].inc()
-            self.recent.append((cluster.clock(), f"{metadata.namespace}/{metadata.name} on {node}"))
-            log.warning("the kubelet had no room for %s: %s", self.recent[-1][1], listing([item.status.reason]))
+            name = self._recent[metadata.uid] = f"{metadata.namespace}/{metadata.name} on {node}"
+            log.warning("the kubelet had no room for %s: %s", name, listing([item.status.reason]))
 
     def delete(self, key: str) -> None:
         self._seen.discard(key)
@@ -67,30 +87,3 @@ class _FailedPods(Store[wire.PodObject]):
     def _is_ours(self, scheduler_name: str) -> bool:
         profiles = self._placer.profiles
         return scheduler_name != DEFAULT_SCHEDULER and (scheduler_name in profiles or None in profiles)
-
-
-class Overbooking(Job):
-    def __init__(self, placer: Placer, watches: Watches, registry: CollectorRegistry, *, expected: bool) -> None:
-        """Unless a second scheduler is `expected`, the watch begins when we first place a pod for one."""
-        self._clock, self._watches = placer.cluster.clock, watches
-        self._failed = _FailedPods(placer, registry)
-        self._wanted = asyncio.Event()
-        if expected:
-            self._wanted.set()
-        else:
-            placer.cluster.on_outcome.append(self._note_outcome)
-
-    def _note_outcome(self, pod: Pod, _: str) -> None:
-        if pod.scheduler_name != DEFAULT_SCHEDULER:
-            self._wanted.set()
-
-    async def run(self) -> None:
-        await self._wanted.wait()
-        await self._watches.watch("/api/v1/pods", self._failed, _FAILED)
-
-    def findings(self) -> Iterable[Finding]:
-        since = self._clock() - _REPORT_SECONDS
-        if names := [name for at, name in reversed(self._failed.recent) if at > since]:
-            # Only a note: the pods are replaced by now, and the metric has an alert of its own.
-            message = f"in the last hour a kubelet had no room for {listing(names)}"
-            yield Finding("scheduler", True, message, _FIX, "overbooked")

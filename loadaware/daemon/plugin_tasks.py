@@ -20,30 +20,22 @@ _RESTART_PAUSE: Final = 5.0
 class _Host:
     """All that a plugin's task may do. It is a `loadaware.plugin.Host`."""
 
-    def __init__(self, watches: Watches, kube: KubeApi, namespace: str, wake: Callable[[Pod], None]) -> None:
-        self.namespace, self.watch, self._kube, self._wake = namespace, watches.watch, kube, wake
+    def __init__(
+        self, watches: Watches, kube: KubeApi, namespace: str, wake: Callable[[Pod], None], *, read_only: bool
+    ) -> None:
+        self.namespace, self.watch = namespace, watches.watch
+        self._kube, self._wake, self._read_only = kube, wake, read_only
 
     async def request(
         self, method: str, path: str, *, body: object = None, content_type: str = "application/json"
     ) -> bytes:
+        if self._read_only and method.upper() != "GET":
+            raise KubeError("plugins may only read while the daemon observes", status=403, reason="Forbidden")
         return await self._kube.request(method, path, body=body, content_type=content_type)
 
     def wake(self, pod: Pod) -> None:
-        self._wake(pod)
-
-
-class _ReadingHost(_Host):
-    """While the daemon only observes."""
-
-    async def request(
-        self, method: str, path: str, *, body: object = None, content_type: str = "application/json"
-    ) -> bytes:
-        if method.upper() != "GET":
-            raise KubeError("plugins may only read while the daemon observes", status=403, reason="Forbidden")
-        return await super().request(method, path)
-
-    def wake(self, pod: Pod) -> None:
-        pass
+        if not self._read_only:
+            self._wake(pod)
 
 
 class PluginTasks(Job):
@@ -57,7 +49,7 @@ class PluginTasks(Job):
         wake: Callable[[Pod], None],
     ) -> None:
         self._live, self._placer = live, placer
-        self._host = (_ReadingHost if live.settings.observe.enabled else _Host)(watches, kube, namespace, wake)
+        self._host = _Host(watches, kube, namespace, wake, read_only=live.settings.observe.enabled)
 
     async def run(self) -> None:
         running: dict[Plugin[Any], asyncio.Task[None]] = {}

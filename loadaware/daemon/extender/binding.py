@@ -58,13 +58,9 @@ class Binder(Job):
         return [web.post("/extender/bind", self._handle)]
 
     async def _handle(self, request: web.Request) -> web.Response:
-        try:
+        with self._calls["malformed"].count_exceptions(web.HTTPClientError), bad_request_on_error():
             body = await read_body(request, self._live.settings.extender.max_request_bytes)
-            with bad_request_on_error():
-                asked = msgspec.json.decode(body, type=BindRequest)
-        except web.HTTPClientError:
-            self._calls["malformed"].inc()
-            raise
+            asked = msgspec.json.decode(body, type=BindRequest)
         outcome, error = "abandoned", ""
         try:
             with self._open.track_inprogress():

@@ -61,14 +61,9 @@ class PreemptionReview(Job):
         return [web.post("/extender/preempt", self._handle)]
 
     async def _handle(self, request: web.Request) -> web.Response:
-        try:
-            body = await read_body(request, self._live.settings.extender.max_request_bytes)
-            with bad_request_on_error():
-                asked = decode(body, PreemptRequest)
-                pod, proposal = pod_record(asked.pod), asked.proposal()
-        except web.HTTPClientError:
-            self._reviews["malformed"].inc()
-            raise
+        with self._reviews["malformed"].count_exceptions(web.HTTPClientError), bad_request_on_error():
+            asked = decode(await read_body(request, self._live.settings.extender.max_request_bytes), PreemptRequest)
+            pod, proposal = pod_record(asked.pod), asked.proposal()
         vetoed = self._vetoed(pod, proposal)
         kept = {node: victims for node, victims in proposal.items() if node not in vetoed}
         self._reviews["allowed" if not vetoed else "narrowed" if kept else "vetoed"].inc()

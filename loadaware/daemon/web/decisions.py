@@ -12,7 +12,7 @@ from aiohttp import web
 
 from loadaware.base.http import bad_request_on_error, json_reply
 from loadaware.base.kube.lease import Leadership
-from loadaware.base.pacing import paced
+from loadaware.base.pacing import batches, paced
 from loadaware.base.throttle import Throttle
 from loadaware.core.cluster.records import Pod
 from loadaware.core.cluster.view import Nodes
@@ -26,7 +26,6 @@ from loadaware.daemon.web.forward import NO_REPLY, ask_replica
 
 _PATH: Final = "/api/v1/decisions"
 _PEER_SECONDS: Final = 3.0
-_PODS_PER_SLICE: Final = 2000
 
 
 class DecisionList(msgspec.Struct):
@@ -124,9 +123,8 @@ class Decisions(Job):
     async def _find_pod(self, namespace: str, name: str) -> Pod | None:
         """Pods are indexed by UID alone: an index by name would cost more memory than this rare search costs time."""
         async with self._pod_throttle:
-            pods = list(self._cluster.pods.values())
-            async for start in paced(range(0, len(pods), _PODS_PER_SLICE)):
-                for pod in pods[start : start + _PODS_PER_SLICE]:
+            async for pods in batches(list(self._cluster.pods.values())):
+                for pod in pods:
                     if pod.name == name and pod.namespace == namespace:
                         return pod
         return None
