@@ -78,9 +78,9 @@ class Daemon:
         daemon_sets = allow_for_other_pods(placer, yields=settings.extender.yield_to_default_scheduler)
         self.sync = sync = ClusterSync(live, placer, daemon_sets, watches, watcher)
         self.extender = extender = Extender(live, placer, sync, leadership, registry)
-        self.waker = waker = Waker(live, placer, sync, kube, registry)
+        waker = Waker(live, placer, sync, kube, registry)
         observing = Observing(live, placer, sync, leadership)
-        self.decisions = decisions = Decisions(live, placer, leadership)
+        decisions = Decisions(live, placer, leadership)
         self.meter = meter = PodMeter(settings.metric_provider, kube, settings.stale_after)
         evictor = Evictor(placer, settings.eviction)
         evictor.scheduler_of = steering.next_scheduler
@@ -122,8 +122,8 @@ class Daemon:
 
         watcher.subscribe(sync.set_load)
         placer.add_filter(evictor.replacements)
-        placer.on_decision += [extender.count_decision, decisions.note_decision]
-        placer.on_refusal += [extender.count_refusal, waker.park, decisions.note_refusal]
+        placer.on_decision += [extender.count_decision, decisions.log.note_decision]
+        placer.on_refusal += [extender.count_refusal, waker.park, decisions.log.note_refusal]
         cluster.on_binding.append(observing.note_binding)
         cluster.on_outcome += [extender.count_outcome, decisions.log.note_outcome, events.note_outcome]
         for collector in (metrics, observing, self.capacity, watches, watcher.collector):

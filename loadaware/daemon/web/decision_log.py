@@ -10,13 +10,13 @@ from msgspec.structs import replace
 from loadaware.base.arrays import FloatArray
 from loadaware.core.cluster.load import LATEST
 from loadaware.core.cluster.records import Pod
-from loadaware.core.cluster.state import Cluster
 from loadaware.core.cluster.view import Nodes
 from loadaware.core.scoring.choice import Stage
 from loadaware.core.scoring.explain import PodEstimate
-from loadaware.core.scoring.placer import Decision
+from loadaware.core.scoring.placer import Decision, Placer
 from loadaware.core.scoring.preferences import POINTS_PER_SCORE
 from loadaware.core.scoring.profile import Verdict
+from loadaware.daemon.live_config import LiveConfig
 from loadaware.daemon.web.decision_records import Because, Candidate, DecisionRecord, PassedOver, reason_for
 from watcher.snapshot import CPU, MEMORY
 
@@ -26,33 +26,39 @@ _BECAUSE: Final[dict[Stage, Because]] = {Stage.KNOWN: "unknown", Stage.SAFE: "ri
 class DecisionLog:
     """One entry for each pod name, that of the last attempt, so that a pod that is retried crowds out no other."""
 
-    def __init__(self, cluster: Cluster, size: int, replica: str) -> None:
+    def __init__(self, live: LiveConfig, placer: Placer, replica: str) -> None:
         # By "namespace/name", oldest first. `record` adds the outcome and the reason.
         self.entries: OrderedDict[str, DecisionRecord] = OrderedDict()
-        self._cluster = cluster
-        self._size = size
-        self._replica = replica
+        self.size, self.replica = live.settings.telemetry.decision_log_size, replica
+        self._live, self._placer, self._cluster = live, placer, placer.cluster
 
-    def note_attempt(self, pod: Pod, profile: str, shadow: bool, nodes: Nodes, verdict: Verdict) -> DecisionRecord:
+    def _note_attempt(self, pod: Pod, profile: str, nodes: Nodes, verdict: Verdict) -> DecisionRecord:
         earlier = self.entries.pop(pod.key, None)
         entry = self.entries[pod.key] = DecisionRecord(
             pod=pod.key,
             uid=pod.uid,
             time=round(nodes.now, 3),
-            replica=self._replica,
+            replica=self.replica,
             profile=profile,
-            shadow=shadow,
+            shadow=self._live.settings.extender.shadow,
             attempts=earlier.attempts + 1 if earlier and earlier.uid == pod.uid else 1,
             estimate=PodEstimate.of(nodes.incoming),
             rejected={f"{plugin}: {reason}": int(np.count_nonzero(mask)) for plugin, reason, mask in verdict.rejected},
             last_resort=verdict.last_resort,
         )
-        if len(self.entries) > self._size:
+        if len(self.entries) > self.size:
             self.entries.popitem(last=False)
         return entry
 
-    def note_decision(self, decision: Decision, shadow: bool) -> DecisionRecord:
-        entry = self.note_attempt(decision.pod, decision.profile.name, shadow, decision.nodes, decision.verdict)
+    def note_refusal(self, pod: Pod, nodes: Nodes, verdict: Verdict) -> None:
+        if self.size and (profile := self._placer.profile_for(pod)):
+            self._note_attempt(pod, profile.name, nodes, verdict)
+
+    def note_decision(self, decision: Decision) -> None:
+        if not self.size:
+            return
+        entry = self._note_attempt(decision.pod, decision.profile.name, decision.nodes, decision.verdict)
+        entry.history_seconds = round(self._placer.context.history.seconds_known(decision.pod))
         choice, total, best = decision.choice, decision.scores.total, decision.choice.best
         entry.scored, entry.handed_over = len(total), decision.handed_over or None
         position = decision.scored.nonzero()[0]
@@ -61,17 +67,15 @@ class DecisionLog:
             others = total.copy()
             others[best] = -math.inf
             second = int(others.argmax())
-            entry.runner_up = rival = self._candidate(decision, position.item(second), second)
+            entry.runner_up = self._candidate(decision, position.item(second), second)
             if total.item(second) > total.item(best):
                 because = _BECAUSE.get(choice.lost_at(second), "preferences")
-                preferences = tuple(choice.preferences.favouring(best, second))
-                entry.passed_over = PassedOver(rival.name, rival.score, because, preferences)
+                entry.passed_over = PassedOver(because, tuple(choice.preferences.favouring(best, second)))
         if decision.overruled and not (entry.runner_up and entry.runner_up.name == decision.overruled.node):
             at = int((decision.offered.rows == self._cluster.rows.index[decision.overruled.node]).argmax())
             entry.favoured = self._candidate(
                 decision, at, int(position.searchsorted(at)) if decision.scored[at] else None
             )
-        return entry
 
     def note_outcome(self, pod: Pod, _picked: str) -> None:
         entry = self.entries.get(pod.key)

@@ -43,10 +43,8 @@ class Candidate(msgspec.Struct, rename="camel", gc=False):
 
 
 class PassedOver(msgspec.Struct, frozen=True, gc=False):
-    """The node with the highest score, if another was picked."""
+    """Why the runner-up was not picked, although it has the highest score."""
 
-    name: str
-    score: float
     because: Because
     # The scheduler's plugins that favour our pick over it.
     preferences: tuple[str, ...] = ()

@@ -11,13 +11,11 @@ import msgspec
 from aiohttp import web
 
 from loadaware.base.http import bad_request_on_error, json_reply
-from loadaware.base.kube.lease import Leadership
+from loadaware.base.kube.lease import Leadership, host_of
 from loadaware.base.pacing import batches, paced
 from loadaware.base.throttle import Throttle
 from loadaware.core.cluster.records import Pod
-from loadaware.core.cluster.view import Nodes
-from loadaware.core.scoring.placer import Decision, Placer
-from loadaware.core.scoring.profile import Verdict
+from loadaware.core.scoring.placer import Placer
 from loadaware.daemon.job import Job
 from loadaware.daemon.live_config import LiveConfig
 from loadaware.daemon.web.decision_log import DecisionLog
@@ -54,24 +52,13 @@ class Decisions(Job):
     def __init__(self, live: LiveConfig, placer: Placer, leadership: Leadership) -> None:
         self._live, self._placer, self._leadership = live, placer, leadership
         self._cluster = placer.cluster
-        self._size = self._live.settings.telemetry.decision_log_size
-        self._replica = self._leadership.identity.rpartition("_")[0]
         self._started_at = self._cluster.clock()
         # Apart, or a replica's wait for its own turn would add to that for another's reply.
         self._list_throttle, self._pod_throttle = Throttle(), Throttle()
-        self.log = DecisionLog(self._cluster, self._size, self._replica)
+        self.log = DecisionLog(live, placer, host_of(leadership.identity))
 
     def routes(self) -> Iterable[web.RouteDef]:
         return [web.get(_PATH, self._list), web.get(_PATH + "/{namespace}/{name}", self._one)]
-
-    def note_decision(self, decision: Decision) -> None:
-        if self._size:
-            entry = self.log.note_decision(decision, self._live.settings.extender.shadow)
-            entry.history_seconds = round(self._placer.context.history.seconds_known(decision.pod))
-
-    def note_refusal(self, pod: Pod, nodes: Nodes, verdict: Verdict) -> None:
-        if self._size and (profile := self._placer.profile_for(pod)):
-            self.log.note_attempt(pod, profile.name, self._live.settings.extender.shadow, nodes, verdict)
 
     async def _list(self, request: web.Request) -> web.Response:
         with bad_request_on_error():
@@ -132,7 +119,7 @@ class Decisions(Job):
     def _why_not(self, pod: Pod | None) -> Iterable[str]:
         if pod and pod.node_name:
             yield f"The pod is on {pod.node_name}"
-        if not self._size:
+        if not self.log.size:
             yield "The log is off: telemetry.decisionLogSize is 0"
             return
         if pod is None:
@@ -141,13 +128,13 @@ class Decisions(Job):
         if self._placer.profile_for(pod) is None:
             yield f"No profile serves its schedulerName, {pod.scheduler_name}"
             return
-        full = len(self.log.entries) == self._size
+        full = len(self.log.entries) == self.log.size
         since = next(iter(self.log.entries.values())).time if full else self._started_at
         if not pod.node_name:
             yield f"The pod is pending, and its scheduler has not asked us about it ({pod.refusal or 'no reason yet'})"
         elif (pod.scheduled_at or pod.created_at) < int(since):
             start = datetime.fromtimestamp(since, UTC).strftime("%Y-%m-%d %H:%M:%S UTC")
-            cause = f"it keeps {self._size} pods: telemetry.decisionLogSize" if full else "the daemon started then"
+            cause = f"it keeps {self.log.size} pods: telemetry.decisionLogSize" if full else "the daemon started then"
             yield f"It went there before the log begins at {start} ({cause})"
         else:
             yield (
@@ -155,7 +142,7 @@ class Decisions(Job):
                 "or its scheduler does not call us"
             )
         if self._live.settings.leader_election.enabled:
-            asked = ", ".join([self._replica, *self._leadership.peer_addresses])
+            asked = ", ".join([self.log.replica, *self._leadership.peer_addresses])
             yield (
                 f"The logs of these replicas were asked for: {asked}. To ask another, run "
                 "`kubectl port-forward pod/REPLICA 2020` and try again. A replica's log ends with its process"

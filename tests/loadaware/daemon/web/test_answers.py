@@ -81,8 +81,8 @@ def test_each_decision_has_its_reason(use, taints, reason):
     world = World()
     world.add_node("a", (use[0], 0.1), taints=taints)
     world.add_node("b", (use[1], 0.1))
-    log = DecisionLog(world.cluster, 10, "replica")
-    world.placer.on_decision.append(lambda decision: log.note_decision(decision, False))
+    log = DecisionLog(world.config, world.placer, "replica")
+    world.placer.on_decision.append(log.note_decision)
     world.place(as_pod(objects.pod("p")))
     assert re.match(reason, log.record(log.entries["default/p"]).reason)
 

@@ -32,9 +32,9 @@ def pod(name, **fields):
     return objects.pod(name, cpu="400m", limits={"cpu": "400m"}, **fields)
 
 
-def logged(world, size=100):
-    log = DecisionLog(world.cluster, size, "here")
-    world.placer.on_decision.append(lambda decision: log.note_decision(decision, False))
+def logged(world):
+    log = DecisionLog(world.config, world.placer, "here")
+    world.placer.on_decision.append(log.note_decision)
     world.cluster.on_outcome.append(log.note_outcome)
     return log
 
@@ -162,8 +162,8 @@ def test_a_node_without_fresh_data_is_logged_as_such():
 @settings(max_examples=25)
 @given(st.lists(st.tuples(st.integers(0, 7), st.sampled_from(["ask", "bind", "delete"])), max_size=30))
 def test_the_log_is_bounded_and_agrees_with_the_cluster(steps):
-    world = World(only("TargetLoadPacking"))
-    log = logged(world, size=3)
+    world = World(only("TargetLoadPacking") | {"telemetry": {"decisionLogSize": 3}})
+    log = logged(world)
     for name, use in zip("abc", LOADS, strict=True):
         world.add_node(name, use)
     for number, action in steps:
