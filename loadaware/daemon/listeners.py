@@ -56,6 +56,10 @@ def plan_listeners(settings: Configuration) -> list[Listener]:
     return listeners
 
 
+def serves_extender(settings: Configuration) -> bool:
+    return any(listener.extender_routes for listener in plan_listeners(settings))
+
+
 def webhook_address(settings: Configuration) -> tuple[str, int] | None:
     if not settings.webhook.listen:
         return None

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import Final
 
 from aiohttp import web
-from prometheus_client.metrics_core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.metrics_core import CounterMetricFamily, Metric
 
 from loadaware.base.http import json_reply
 from loadaware.base.kube.lease import Leadership
@@ -92,11 +92,6 @@ class Observing(Job):
         yield CounterMetricFamily(
             "loadaware_observed_avoidable", "Misplaced pods for which our own pick was safe", audit.avoidable
         )
-        yield CounterMetricFamily("loadaware_observed_same_pick", "Pods bound where we would have", audit.same_pick)
-        yield GaugeMetricFamily(
-            "loadaware_observed_following", "Bound pods whose node may yet turn hot", len(audit.followed)
-        )
-        yield GaugeMetricFamily("loadaware_observing", "1 with --observe", self._live.settings.observe.enabled)
 
     async def _observed(self, _: web.Request) -> web.Response:
         return json_reply(self._audit.report())

@@ -50,7 +50,7 @@ class Reloader(Job):
         load: Callable[[], Config],
     ) -> None:
         """`seen` is the file's identity from before it was first read, so that no edit during start-up is missed."""
-        self._live, self._placer, self._cluster = live, placer, placer.cluster
+        self._live, self._placer = live, placer
         self._path = path
         self._load = load
         self._problem = ""
@@ -62,12 +62,6 @@ class Reloader(Job):
             registry=registry,
         )
         good.set_function(lambda: not self._problem)
-        self._loaded_at = Gauge(
-            "loadaware_config_last_reload_success_timestamp_seconds",
-            "When the configuration in force was loaded",
-            registry=registry,
-        )
-        self._loaded_at.set(self._cluster.clock())
         asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, self._asked.set)
 
     def findings(self) -> Iterable[Finding]:
@@ -106,7 +100,6 @@ class Reloader(Job):
             return
         self._live.replace(config)
         self._problem = ""
-        self._loaded_at.set(self._cluster.clock())
         log.info("reloaded the configuration")
 
     def _lasting_harm(self, new: Config) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 
 from loadaware.daemon.job import Job
-from loadaware.daemon.listeners import plan_listeners, serve_routes, webhook_address
+from loadaware.daemon.listeners import plan_listeners, serve_routes, serves_extender, webhook_address
 from loadaware.daemon.wiring import Daemon
 
 log = logging.getLogger(__name__)
@@ -19,7 +19,6 @@ async def run_daemon(daemon: Daemon) -> None:
     async with AsyncExitStack() as stack:
         stack.push_async_callback(daemon.watcher.close)
         stack.push_async_callback(daemon.meter.close)
-        listeners = plan_listeners(settings)
         for note in config.notes:
             log.info("%s", note)
         if not config.reads_metrics:
@@ -28,9 +27,9 @@ async def run_daemon(daemon: Daemon) -> None:
             )
         if settings.observe.enabled:
             log.info("observing: the extender is not served and no pod is changed; see `loadaware observed`")
-        elif not any(listener.extender_routes for listener in listeners):
+        elif not serves_extender(settings):
             log.info("the extender is not served: --listen is not loopback and there is no --extender-listen")
-        for listener in listeners:
+        for listener in plan_listeners(settings):
             routes = [route for job in jobs for route in job.routes() if listener.public_routes]
             routes += [route for job in jobs for route in job.extender_routes() if listener.extender_routes]
             tls = daemon.extender_certificate.context if listener.tls else None

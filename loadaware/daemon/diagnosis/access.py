@@ -15,7 +15,7 @@ from loadaware.core.nodescore.objects import API_VERSION
 from loadaware.core.scoring.placer import Placer
 from loadaware.daemon.capacity.placeholders import SERVICE_ACCOUNT
 from loadaware.daemon.learning.checkpoints import secret_names
-from loadaware.daemon.listeners import plan_listeners
+from loadaware.daemon.listeners import plan_listeners, serves_extender
 
 _REVIEWS: Final = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
 _TIMEOUT: Final = 10.0
@@ -74,10 +74,6 @@ class _Discovery(msgspec.Struct):
     resources: list[_Named] = []
 
 
-def serves_extender(config: Config) -> bool:
-    return any(listener.extender_routes for listener in plan_listeners(config.settings))
-
-
 def writes_node_scores(config: Config) -> bool:
     return config.settings.node_score.enabled and config.reads_metrics
 
@@ -118,7 +114,7 @@ def _core_needs(config: Config, namespace: str) -> Iterator[Need]:
         yield Need("the webhook", f"get {_FOLLOW} patch", *configurations, name=webhook.name)
         verbs = f"get {_FOLLOW} patch" if webhook.issue_certificate else f"get {_FOLLOW}"
         yield Need("the webhook", verbs, "", "secrets", namespace, webhook.secret)
-    if settings.telemetry.decision_events_per_minute and serves_extender(config) and not settings.extender.shadow:
+    if settings.telemetry.decision_events_per_minute and serves_extender(settings) and not settings.extender.shadow:
         yield Need("Events on placed pods", "create", "", "events")
     if writes_node_scores(config) and settings.capacity.mode == "enforce":
         yield Need("the floor", "list create patch delete", "apps", "deployments", namespace)
@@ -135,7 +131,7 @@ def _core_needs(config: Config, namespace: str) -> Iterator[Need]:
 
 
 def _plugin_needs(config: Config, placer: Placer, namespace: str) -> Iterator[Need]:
-    steers = serves_extender(config) and not config.settings.extender.shadow
+    steers = serves_extender(config.settings) and not config.settings.extender.shadow
     for profile in placer.profiles.values():
         for name, plugin in profile.plugins.items():
             if name in _PLUGIN_READS:

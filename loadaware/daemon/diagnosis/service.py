@@ -16,12 +16,13 @@ from loadaware.base.kube.errors import KubeError
 from loadaware.base.kube.lease import Leadership
 from loadaware.base.pacing import paced
 from loadaware.core.scoring.placer import Placer
-from loadaware.daemon.diagnosis.access import check_rbac, needs, serves_extender
+from loadaware.daemon.diagnosis.access import check_rbac, needs
 from loadaware.daemon.diagnosis.chart import check_replicas
 from loadaware.daemon.diagnosis.plugins import plugin_findings
 from loadaware.daemon.diagnosis.scheduler import check_silence
 from loadaware.daemon.extender.service import Extender
 from loadaware.daemon.job import Job
+from loadaware.daemon.listeners import serves_extender
 from loadaware.daemon.live_config import LiveConfig
 from loadaware.daemon.steering.service import Steering
 from loadaware.daemon.web.forward import on_leader
@@ -56,7 +57,7 @@ class Diagnosis(Job):
         self._live, self._placer, self._extender, self._steering = live, placer, extender, steering
         self._leadership, self._kube, self._namespace = leadership, kube, namespace
         self._all_findings, self._cluster = findings, placer.cluster
-        self._serves_extender = serves_extender(self._live.config)
+        self._serves_extender = serves_extender(live.settings)
         self._rbac: list[Finding] = []
         self._rbac_config, self._rbac_checked_at = live.config, -math.inf
         self._scheduler: list[Finding] = []

@@ -20,7 +20,7 @@ from loadaware.daemon.evicting.enforcer import Enforcer
 from loadaware.daemon.evicting.metrics import EvictionMetrics
 from loadaware.daemon.evicting.passes import Passes, PassResult
 from loadaware.daemon.job import Job
-from loadaware.daemon.listeners import plan_listeners
+from loadaware.daemon.listeners import serves_extender
 from loadaware.daemon.live_config import LiveConfig
 from loadaware.daemon.watching.sync import ClusterSync
 from loadaware.daemon.watching.watches import Watches
@@ -75,7 +75,7 @@ class EvictionService(Job):
         self._metrics.show(self.report)
         self._enforcer = Enforcer(live, leadership, kube, evictor, self._metrics)
         self._passes = Passes(live, pools, sync, kube, namespace, evictor, self._enforcer, meter)
-        self._serves_extender = any(listener.extender_routes for listener in plan_listeners(self._live.settings))
+        self._serves_extender = serves_extender(live.settings)
         self._throttle = Throttle()
         self._problems: dict[str, Finding] = {}
 

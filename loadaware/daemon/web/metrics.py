@@ -74,7 +74,6 @@ class Metrics(Job):
         self._version = version("loadaware")
         disable_created_metrics()  # type: ignore[no-untyped-call]
         ProcessCollector(namespace="loadaware", registry=registry)
-        self._registry = registry
 
     def routes(self) -> Iterable[web.RouteDef]:
         return [web.get("/metrics", self._metrics)]
