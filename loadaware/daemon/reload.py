@@ -26,7 +26,7 @@ _NEED_RESTART: Final = (
     *("listen", "kubeconfig", "namespace", "metricProvider", "pollInterval", "staleAfter", "evictAfter", "history"),
     *("leaderElection", "extender.listen", "extender.tls", "extender.scale", "extender.maxRequestBytes"),
     *("nodeScore.enabled", "observe.enabled", "telemetry.decisionLogSize", "eviction.ledgerName"),
-    *("capacity.fallAfter", "secondScheduler", "webhook"),
+    *("extender.yieldToDefaultScheduler", "capacity.fallAfter", "secondScheduler", "webhook"),
 )
 
 

@@ -69,6 +69,15 @@ async def test_a_file_written_in_place_does_no_lasting_harm_until_it_is_vouched_
     assert not list(reloader.findings())
 
 
+async def test_a_key_that_is_read_only_at_the_start_is_refused_by_name(start, path):
+    live, reloader = start("{}")
+    path.write_text("extender: {yieldToDefaultScheduler: false}")
+    await eventually(lambda: list(reloader.findings()))
+    [finding] = reloader.findings()
+    assert "a change to extender.yieldToDefaultScheduler needs a restart" in finding.message
+    assert live.settings.extender.yield_to_default_scheduler
+
+
 async def test_a_renamed_file_is_whole_and_eviction_can_be_stopped_in_place(start, path):
     live, _ = start("{}")
     path.with_name("copy").write_text(ENFORCE)
