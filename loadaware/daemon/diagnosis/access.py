@@ -74,6 +74,10 @@ class _Discovery(msgspec.Struct):
     resources: list[_Named] = []
 
 
+def _steers(config: Config) -> bool:
+    return serves_extender(config.settings) and not config.settings.extender.shadow
+
+
 def writes_node_scores(config: Config) -> bool:
     return config.settings.node_score.enabled and config.reads_metrics
 
@@ -85,6 +89,7 @@ def needs(config: Config, placer: Placer, namespace: str) -> list[Need]:
 def _core_needs(config: Config, namespace: str) -> Iterator[Need]:
     settings = config.settings
     source, eviction, history = settings.metric_provider.type, settings.eviction, settings.history
+    steers = _steers(config)
     mode = eviction.mode if writes_node_scores(config) else "off"
     yield from (Need("scoring", _FOLLOW, "", resource) for resource in ("nodes", "pods"))
     for group, resource in _CONSTRAINTS_READ:
@@ -109,12 +114,18 @@ def _core_needs(config: Config, namespace: str) -> Iterator[Need]:
         yield Need("leader election", "get patch", *leases, settings.leader_election.lease_name)
     if lease := settings.second_scheduler.lease_name:
         yield Need("the second scheduler's Lease", _FOLLOW, "coordination.k8s.io", "leases", namespace, lease)
+        if settings.leader_election.enabled:
+            yield Need(
+                "taking over from a dead replica", "get update", "coordination.k8s.io", "leases", namespace, lease
+            )
+        if settings.extender.yield_to_default_scheduler and steers:
+            yield Need("waking pods that have yielded", "patch", "", "pods/status")
     if (webhook := settings.webhook).listen:
         configurations = ("admissionregistration.k8s.io", "mutatingwebhookconfigurations")
         yield Need("the webhook", f"get {_FOLLOW} patch", *configurations, name=webhook.name)
         verbs = f"get {_FOLLOW} patch" if webhook.issue_certificate else f"get {_FOLLOW}"
         yield Need("the webhook", verbs, "", "secrets", namespace, webhook.secret)
-    if settings.telemetry.decision_events_per_minute and serves_extender(settings) and not settings.extender.shadow:
+    if settings.telemetry.decision_events_per_minute and steers:
         yield Need("Events on placed pods", "create", "", "events")
     if writes_node_scores(config) and settings.capacity.mode == "enforce":
         yield Need("the floor", "list create patch delete", "apps", "deployments", namespace)
@@ -124,6 +135,7 @@ def _core_needs(config: Config, namespace: str) -> Iterator[Need]:
         yield Need("eviction", _FOLLOW, "", "configmaps", namespace, eviction.ledger_name)
     if mode == "enforce":
         yield from (Need("eviction", "create", "", resource) for resource in ("pods/eviction", "events"))
+        yield Need("Events on an evicted pod's Deployment", "get", "apps", "replicasets")
         yield Need("eviction", "create", "", "configmaps", namespace)
         yield Need("eviction", "get update", "", "configmaps", namespace, eviction.ledger_name)
         if eviction.taint:
@@ -131,7 +143,7 @@ def _core_needs(config: Config, namespace: str) -> Iterator[Need]:
 
 
 def _plugin_needs(config: Config, placer: Placer, namespace: str) -> Iterator[Need]:
-    steers = serves_extender(config.settings) and not config.settings.extender.shadow
+    steers = _steers(config)
     for profile in placer.profiles.values():
         for name, plugin in profile.plugins.items():
             if name in _PLUGIN_READS:

@@ -81,6 +81,7 @@ def rules(document):
     return {f"{verb} {need.resource}" for need in wanted for verb in need.verbs.split()}
 
 
+SECOND_SCHEDULER = {"secondScheduler": {"leaseName": "scheduler"}}
 STRICT = {"profiles": [{"pluginConfig": [{"name": "Overload", "args": {"strict": True}}]}]}
 
 
@@ -95,9 +96,14 @@ STRICT = {"profiles": [{"pluginConfig": [{"name": "Overload", "args": {"strict":
             {"patch pods/status", "list priorityclasses", "watch priorityclasses"},
         ),
         ({"leaderElection": {"enabled": True}}, {"create leases", "get leases", "patch leases"}),
+        (SECOND_SCHEDULER, {"list leases", "watch leases", "patch pods/status"}),
+        (
+            SECOND_SCHEDULER | {"leaderElection": {"enabled": True}, "extender": {"shadow": True}},
+            {f"{verb} leases" for verb in ("list", "watch", "create", "get", "patch", "update")},
+        ),
         (
             {"eviction": {"mode": "enforce", "taint": True}},
-            {"create pods/eviction", "create events", "get nodes", "patch nodes"}
+            {"create pods/eviction", "create events", "get replicasets", "get nodes", "patch nodes"}
             | {"create configmaps", "get configmaps", "update configmaps"},
         ),
         (
