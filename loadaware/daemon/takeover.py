@@ -14,7 +14,6 @@ from collections.abc import Iterable, Set
 from typing import Final
 
 import msgspec
-from prometheus_client import CollectorRegistry, Counter
 
 from loadaware.base.findings import Finding, listing
 from loadaware.base.kube.client import KubeApi
@@ -45,7 +44,6 @@ class Takeover(Job):
         sync: ClusterSync,
         cluster: Cluster,
         kube: KubeApi,
-        registry: CollectorRegistry,
     ) -> None:
         self._scheduler, self._leadership = scheduler, leadership
         self._sync, self._cluster, self._kube = sync, cluster, kube
@@ -53,11 +51,6 @@ class Takeover(Job):
         self._leader, self._silent_rounds, self._already_tried = "", 0, False
         self._due = asyncio.Event()
         self._last: tuple[float, Finding] | None = None
-        self._takeovers = Counter(
-            "loadaware_scheduler_takeovers",
-            "Times that we unseated a scheduler whose daemon was down",
-            registry=registry,
-        )
         # A scheduler that can call us from elsewhere need have no daemon beside it.
         extenders = [listener for listener in plan_listeners(settings) if listener.extender_routes]
         if extenders and all(listener.is_loopback for listener in extenders):
@@ -108,7 +101,6 @@ class Takeover(Job):
             fix = f"Delete the pod {name}, and grant the daemon get and update on the schedulers' Lease"
         else:
             self._already_tried = True
-            self._takeovers.inc()
             message += ", so its Lease was taken for a standby"
             fix = f"Read the log of the loadaware container in {name}, with --previous if it has restarted"
         self._last = (time.monotonic(), Finding("scheduler", False, message, fix, "takeover"))

@@ -102,7 +102,7 @@ class Daemon:
             *([] if settings.observe.enabled else [waker]),
             observing,
             second_scheduler,
-            Takeover(settings, second_scheduler, leadership, sync, cluster, kube, registry),
+            Takeover(settings, second_scheduler, leadership, sync, cluster, kube),
             Overbooking(placer, watches, registry, expected=bool(settings.second_scheduler.lease_name)),
             steering,
             self.extender_certificate,

@@ -88,9 +88,10 @@ class Decisions(Job):
             await self._own(query),
             *await asyncio.gather(*(_ask(self._leadership, address, query) for address in peers)),
         ]
-        oldest_first = sorted((record for found in lists for record in found.decisions), key=lambda record: record.time)
+        records = [record for found in lists for record in found.decisions]
         by_pod: dict[str, DecisionRecord] = {}
-        for decision in reversed(oldest_first):
+        # The sort is stable, so decisions of the same millisecond stay newest first.
+        for decision in sorted(records, key=lambda record: record.time, reverse=True):
             by_pod.setdefault(decision.pod, decision)
         return DecisionList(list(by_pod.values())[: query.limit], [note for found in lists for note in found.notes])
 
@@ -105,7 +106,7 @@ class Decisions(Job):
                     records.append(log.record(entry))
                     if len(records) == query.limit:
                         break
-        return DecisionList(records[::-1], [])
+        return DecisionList(records, [])
 
     async def _find_pod(self, namespace: str, name: str) -> Pod | None:
         """Pods are indexed by UID alone: an index by name would cost more memory than this rare search costs time."""
@@ -154,10 +155,8 @@ async def _ask(leadership: Leadership, address: str, query: _Query) -> DecisionL
     try:
         _, body = await ask_replica(leadership, address, f"{_PATH}?{params}", timeout=_PEER_SECONDS)
         # A refusal is plain text, and so fails here.
-        found = msgspec.json.decode(body, type=DecisionList)
+        return msgspec.json.decode(body, type=DecisionList)
     except NO_REPLY as error:
         if isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError):
             leadership.forget_peer(address)
         return DecisionList([], [f"The replica at {address} did not answer, so its decisions are missing"])
-    # Oldest first, as in `_own`, so that decisions of the same millisecond keep their order.
-    return DecisionList(found.decisions[::-1], found.notes)

@@ -32,19 +32,17 @@ from loadaware.daemon.web.pool_metrics import pool_metrics
 
 _CHECKS: Final = (
     *CHECKS,
-    *(
-        "watch",
-        "nodescore",
-        "config",
-        "history",
-        "eviction",
-        "capacity",
-        "lease",
-        "rbac",
-        "scheduler",
-        "certificate",
-        "plugin",
-    ),
+    "watch",
+    "nodescore",
+    "config",
+    "history",
+    "eviction",
+    "capacity",
+    "lease",
+    "rbac",
+    "scheduler",
+    "certificate",
+    "plugin",
 )
 
 

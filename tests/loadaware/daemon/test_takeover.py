@@ -4,7 +4,6 @@ import socket
 from types import SimpleNamespace
 
 import pytest
-from prometheus_client import CollectorRegistry
 
 from loadaware.daemon.steering.second_scheduler import STAND_IN
 from loadaware.daemon.takeover import Takeover
@@ -28,7 +27,7 @@ async def after_rounds(rounds, leader="other", config=None, ready=True, own_pod=
     scheduler = SimpleNamespace(holder=f"{leader}_1", leading=True, namespace="default", lease_path="/lease")
     leadership = SimpleNamespace(on_round=[], note_scheduler_call=lambda: asked.append(True))
     sync, kube = SimpleNamespace(ready=ready), SimpleNamespace(request=request)
-    takeover = Takeover(world.config.settings, scheduler, leadership, sync, world.cluster, kube, CollectorRegistry())
+    takeover = Takeover(world.config.settings, scheduler, leadership, sync, world.cluster, kube)
     job = asyncio.create_task(takeover.run())
     for hosts in rounds:
         for listener in leadership.on_round:
