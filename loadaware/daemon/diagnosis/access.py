@@ -108,16 +108,14 @@ def _core_needs(config: Config, namespace: str) -> Iterator[Need]:
     if not plan_listeners(settings)[0].is_loopback:
         yield Need("checking the API's readers", "create", "authentication.k8s.io", "tokenreviews")
         yield Need("checking the API's readers", "create", "authorization.k8s.io", "subjectaccessreviews")
+    leases = ("coordination.k8s.io", "leases", namespace)
     if settings.leader_election.enabled:
-        leases = ("coordination.k8s.io", "leases", namespace)
         yield Need("leader election", "create", *leases)
         yield Need("leader election", "get patch", *leases, settings.leader_election.lease_name)
     if lease := settings.second_scheduler.lease_name:
-        yield Need("the second scheduler's Lease", _FOLLOW, "coordination.k8s.io", "leases", namespace, lease)
+        yield Need("the second scheduler's Lease", _FOLLOW, *leases, lease)
         if settings.leader_election.enabled:
-            yield Need(
-                "taking over from a dead replica", "get update", "coordination.k8s.io", "leases", namespace, lease
-            )
+            yield Need("taking over from a dead replica", "get update", *leases, lease)
         if settings.extender.yield_to_default_scheduler and steers:
             yield Need("waking pods that have yielded", "patch", "", "pods/status")
     if (webhook := settings.webhook).listen:
