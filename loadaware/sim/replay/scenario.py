@@ -1,12 +1,12 @@
 """The scenario file: a cluster, each workload's use over time, and a stream of pods. docs/record.md has the format."""
 
 import sys
+import zipfile
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from enum import StrEnum
-from functools import partial
 from pathlib import Path
-from typing import Any, Final, NamedTuple
+from typing import Annotated, Any, Final, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -14,10 +14,10 @@ from numpy.typing import ArrayLike, NDArray
 from loadaware.base.arrays import BoolArray, FloatArray, IntArray
 from loadaware.base.errors import ConfigError
 from loadaware.base.files import whole_file
-from loadaware.sim.replay.npz import read_arrays
 
 FORMAT_VERSION: Final = 1
 NO_NODE: Final = -1
+MAX_BYTES: Final = 2**31
 # Nodes times steps, which a replay holds several times over.
 MAX_CELLS: Final = 2**25
 # Workloads or containers times steps: 14 days of 30,000. Four such arrays are what `record` can hold in 4 GiB.
@@ -28,7 +28,6 @@ _DEFAULT_START: Final = 1_704_067_200
 _MOST_CORES: Final = 1e6
 _MOST_MEMORY: Final = 2.0**50
 _LONGEST_NAME: Final = 512
-_MOST_NAME_BYTES: Final = 2**27
 _QOS_CLASSES: Final = ("", "Guaranteed", "Burstable", "BestEffort")
 
 Names = NDArray[np.str_]
@@ -48,56 +47,73 @@ class Doubt(StrEnum):
     old_recording = "old-recording"
 
 
+class _Layout(NamedTuple):
+    axes: tuple[str, ...]
+    holds: type
+    # For text, the shortest length.
+    least: float = 0
+    most: float = np.inf
+    # A container's array is required only in a file that has containers.
+    required: bool = False
+
+
+_NODES, _WORKLOADS, _PODS, _CONTAINERS = ("nodes",), ("workloads",), ("pods",), ("containers",)
+
+
 @dataclass(frozen=True)
 class Scenario:
-    """In cores and bytes. Fields are named as the file's arrays are. A limit of 0 is no limit."""
+    """In cores and bytes. Each field is an array of the file, with its layout. A limit of 0 is no limit."""
 
-    step_seconds: int
-    warmup_steps: int
-    start_unix: int
-    synthetic: bool
+    step_seconds: Annotated[int, _Layout((), int, 60, 3600, required=True)]
+    warmup_steps: Annotated[int, _Layout((), int, 0, LIMITS["steps"], required=True)]
+    start_unix: Annotated[int, _Layout((), int, 86_400, 2**33)]
+    synthetic: Annotated[bool, _Layout((), bool)]
     # Whether nodes came and went in the recorded cluster, as they do under an autoscaler.
-    nodes_varied: bool
-    node_cpu: FloatArray
-    node_mem: FloatArray
-    node_pods: IntArray
-    node_name: Names
-    node_zone: Names
-    node_pool: Names
-    cpu: Series
-    mem: Series
-    cpu_request: FloatArray
-    mem_request: FloatArray
-    cpu_limit: FloatArray
-    mem_limit: FloatArray
-    workload_name: Names
-    workload_pinned: BoolArray
-    workload_pool: Names
-    workload_qos: Names
-    workload_doubts: Names
-    hpa_cpu: BoolArray
-    hpa_mem: BoolArray
-    startup_cpu: FloatArray
-    startup_seconds: FloatArray
-    pod_workload: IntArray
-    pod_start: IntArray
-    pod_end: IntArray
-    pod_node: IntArray
-    container_workload: IntArray
-    container_name: Names
-    container_cpu: Series
-    container_mem_peak: Series
-    container_cpu_request: FloatArray
-    container_mem_request: FloatArray
-    container_cpu_limit: FloatArray
-    container_mem_limit: FloatArray
-    container_doubts: Names
-    container_oom_kills: IntArray
-    container_mem_unseen: FloatArray
-    container_cpu_min: FloatArray
-    container_mem_min: FloatArray
-    container_cpu_max: FloatArray
-    container_mem_max: FloatArray
+    nodes_varied: Annotated[bool, _Layout((), bool)]
+
+    node_cpu: Annotated[FloatArray, _Layout(_NODES, float, 0.001, _MOST_CORES, required=True)]
+    node_mem: Annotated[FloatArray, _Layout(_NODES, float, 1, _MOST_MEMORY, required=True)]
+    node_pods: Annotated[IntArray, _Layout(_NODES, int, 0, LIMITS["pods"])]
+    node_name: Annotated[Names, _Layout(_NODES, str, 1)]
+    node_zone: Annotated[Names, _Layout(_NODES, str)]
+    node_pool: Annotated[Names, _Layout(_NODES, str)]
+
+    cpu: Annotated[Series, _Layout(("workloads", "steps"), float, 0, _MOST_CORES, required=True)]
+    mem: Annotated[Series, _Layout(("workloads", "steps"), float, 0, _MOST_MEMORY, required=True)]
+    cpu_request: Annotated[FloatArray, _Layout(_WORKLOADS, float, 0, _MOST_CORES, required=True)]
+    mem_request: Annotated[FloatArray, _Layout(_WORKLOADS, float, 0, _MOST_MEMORY, required=True)]
+    cpu_limit: Annotated[FloatArray, _Layout(_WORKLOADS, float, 0, _MOST_CORES, required=True)]
+    mem_limit: Annotated[FloatArray, _Layout(_WORKLOADS, float, 0, _MOST_MEMORY, required=True)]
+    workload_name: Annotated[Names, _Layout(_WORKLOADS, str, 1)]
+    workload_pinned: Annotated[BoolArray, _Layout(_WORKLOADS, bool)]
+    workload_pool: Annotated[Names, _Layout(_WORKLOADS, str)]
+    workload_qos: Annotated[Names, _Layout(_WORKLOADS, str)]
+    workload_doubts: Annotated[Names, _Layout(_WORKLOADS, str)]
+    hpa_cpu: Annotated[BoolArray, _Layout(_WORKLOADS, bool)]
+    hpa_mem: Annotated[BoolArray, _Layout(_WORKLOADS, bool)]
+    startup_cpu: Annotated[FloatArray, _Layout(_WORKLOADS, float, 0, _MOST_CORES)]
+    startup_seconds: Annotated[FloatArray, _Layout(_WORKLOADS, float, 0, 86_400)]
+
+    pod_workload: Annotated[IntArray, _Layout(_PODS, int, 0, LIMITS["workloads"], required=True)]
+    pod_start: Annotated[IntArray, _Layout(_PODS, int, 0, LIMITS["steps"], required=True)]
+    pod_end: Annotated[IntArray, _Layout(_PODS, int, 0, 2**31, required=True)]
+    pod_node: Annotated[IntArray, _Layout(_PODS, int, NO_NODE, LIMITS["nodes"])]
+
+    container_workload: Annotated[IntArray, _Layout(_CONTAINERS, int, 0, LIMITS["workloads"], required=True)]
+    container_name: Annotated[Names, _Layout(_CONTAINERS, str, 1, required=True)]
+    container_cpu: Annotated[Series, _Layout(("containers", "steps"), float, 0, _MOST_CORES, required=True)]
+    container_mem_peak: Annotated[Series, _Layout(("containers", "steps"), float, 0, _MOST_MEMORY, required=True)]
+    container_cpu_request: Annotated[FloatArray, _Layout(_CONTAINERS, float, 0, _MOST_CORES, required=True)]
+    container_mem_request: Annotated[FloatArray, _Layout(_CONTAINERS, float, 0, _MOST_MEMORY, required=True)]
+    container_cpu_limit: Annotated[FloatArray, _Layout(_CONTAINERS, float, 0, _MOST_CORES, required=True)]
+    container_mem_limit: Annotated[FloatArray, _Layout(_CONTAINERS, float, 0, _MOST_MEMORY, required=True)]
+    container_doubts: Annotated[Names, _Layout(_CONTAINERS, str)]
+    container_oom_kills: Annotated[IntArray, _Layout(_CONTAINERS, int, 0, 2**31)]
+    container_mem_unseen: Annotated[FloatArray, _Layout(_CONTAINERS, float, 0, _MOST_MEMORY)]
+    container_cpu_min: Annotated[FloatArray, _Layout(_CONTAINERS, float)]
+    container_mem_min: Annotated[FloatArray, _Layout(_CONTAINERS, float)]
+    container_cpu_max: Annotated[FloatArray, _Layout(_CONTAINERS, float)]
+    container_mem_max: Annotated[FloatArray, _Layout(_CONTAINERS, float)]
 
     @property
     def steps(self) -> int:
@@ -129,71 +145,8 @@ class Scenario:
         return replace(self, **{name: getattr(self, name)[indexes] for name in names})
 
 
-class _Layout(NamedTuple):
-    axes: tuple[str, ...]
-    holds: type
-    # For text, the shortest length.
-    least: float = 0
-    most: float = np.inf
-
-
-# In an order in which each axis is first met in a required array.
-_REQUIRED: Final = {
-    "step_seconds": _Layout((), int, 60, 3600),
-    "warmup_steps": _Layout((), int, 0, LIMITS["steps"]),
-    "node_cpu": _Layout(("nodes",), float, 0.001, _MOST_CORES),
-    "node_mem": _Layout(("nodes",), float, 1, _MOST_MEMORY),
-    "cpu": _Layout(("workloads", "steps"), float, 0, _MOST_CORES),
-    "mem": _Layout(("workloads", "steps"), float, 0, _MOST_MEMORY),
-    "cpu_request": _Layout(("workloads",), float, 0, _MOST_CORES),
-    "mem_request": _Layout(("workloads",), float, 0, _MOST_MEMORY),
-    "cpu_limit": _Layout(("workloads",), float, 0, _MOST_CORES),
-    "mem_limit": _Layout(("workloads",), float, 0, _MOST_MEMORY),
-    "pod_workload": _Layout(("pods",), int, 0, LIMITS["workloads"]),
-    "pod_start": _Layout(("pods",), int, 0, LIMITS["steps"]),
-    "pod_end": _Layout(("pods",), int, 0, 2**31),
-}
-_OPTIONAL: Final = {
-    "start_unix": _Layout((), int, 86_400, 2**33),
-    "synthetic": _Layout((), bool),
-    "nodes_varied": _Layout((), bool),
-    "node_pods": _Layout(("nodes",), int, 0, LIMITS["pods"]),
-    "node_name": _Layout(("nodes",), str, 1),
-    "node_zone": _Layout(("nodes",), str),
-    "node_pool": _Layout(("nodes",), str),
-    "workload_name": _Layout(("workloads",), str, 1),
-    "workload_pool": _Layout(("workloads",), str),
-    "workload_qos": _Layout(("workloads",), str),
-    "workload_doubts": _Layout(("workloads",), str),
-    "hpa_cpu": _Layout(("workloads",), bool),
-    "hpa_mem": _Layout(("workloads",), bool),
-    "startup_cpu": _Layout(("workloads",), float, 0, _MOST_CORES),
-    "startup_seconds": _Layout(("workloads",), float, 0, 86_400),
-    "workload_pinned": _Layout(("workloads",), bool),
-    "pod_node": _Layout(("pods",), int, NO_NODE, LIMITS["nodes"]),
-}
-# All of these, or none.
-_CONTAINERS: Final = {
-    "container_workload": _Layout(("containers",), int, 0, LIMITS["workloads"]),
-    "container_name": _Layout(("containers",), str, 1),
-    "container_cpu": _Layout(("containers", "steps"), float, 0, _MOST_CORES),
-    "container_mem_peak": _Layout(("containers", "steps"), float, 0, _MOST_MEMORY),
-    "container_cpu_request": _Layout(("containers",), float, 0, _MOST_CORES),
-    "container_mem_request": _Layout(("containers",), float, 0, _MOST_MEMORY),
-    "container_cpu_limit": _Layout(("containers",), float, 0, _MOST_CORES),
-    "container_mem_limit": _Layout(("containers",), float, 0, _MOST_MEMORY),
-}
-# Each may be given beside the containers.
-_EVIDENCE: Final = {
-    "container_doubts": _Layout(("containers",), str),
-    "container_oom_kills": _Layout(("containers",), int, 0, 2**31),
-    "container_mem_unseen": _Layout(("containers",), float, 0, _MOST_MEMORY),
-    "container_cpu_min": _Layout(("containers",), float, 0),
-    "container_mem_min": _Layout(("containers",), float, 0),
-    "container_cpu_max": _Layout(("containers",), float, 0),
-    "container_mem_max": _Layout(("containers",), float, 0),
-}
-_ARRAYS: Final = _REQUIRED | _OPTIONAL | _CONTAINERS | _EVIDENCE
+_ARRAYS: Final[dict[str, _Layout]] = {name: hint.__metadata__[0] for name, hint in Scenario.__annotations__.items()}
+_OF_CONTAINERS: Final = {name for name in _ARRAYS if name.startswith("container_")}
 _LAYOUTS: Final = {"format_version": _Layout((), int, 1, 2**31)} | _ARRAYS
 _KINDS: Final = {
     int: ("iuf", "whole numbers"),
@@ -205,14 +158,38 @@ _KINDS: Final = {
 
 def load_scenario(path: Path) -> Scenario:
     try:
-        return scenario_from(read_arrays(path, _LAYOUTS, partial(_check_form, sizes={})))
+        return scenario_from(_read_arrays(path))
     except ConfigError as error:
         raise ConfigError(f"{path}: {error}") from None
 
 
+def _read_arrays(path: Path) -> dict[str, NDArray[Any]]:
+    """Anyone may have made the file, so it must not unpack to more than `MAX_BYTES`."""
+    arrays, what = {}, "not an .npz file"
+    try:
+        with zipfile.ZipFile(path) as archive:
+            members = {name: archive.getinfo(f"{name}.npy") for name in _LAYOUTS if f"{name}.npy" in archive.namelist()}
+            if sum(member.file_size for member in members.values()) > MAX_BYTES:
+                raise ConfigError(f"unpacks to more than the limit of {MAX_BYTES // 2**20:,} MiB")
+            for name, member in members.items():
+                what = f"cannot read {name}"
+                # zipfile stops at the stated size only for these.
+                if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+                    raise ValueError("it is compressed in a way that NumPy does not write")
+                with archive.open(member) as file:
+                    arrays[name] = np.lib.format.read_array(file, allow_pickle=False)
+    except ConfigError:
+        raise
+    # An array's header is a Python literal, and zipfile has errors of its own, so damage can raise nearly anything.
+    except Exception as error:
+        reason = error.strerror if isinstance(error, OSError) else None
+        raise ConfigError(reason or f"{what}: {' '.join(str(error).split())[:200]}") from None
+    return arrays
+
+
 def save_scenario(scenario: Scenario, path: Path) -> None:
-    names = _ARRAYS if len(scenario.container_name) else _REQUIRED | _OPTIONAL
-    arrays = {name: getattr(scenario, name) for name in names}
+    left_out = () if len(scenario.container_name) else _OF_CONTAINERS
+    arrays = {name: getattr(scenario, name) for name in _ARRAYS if name not in left_out}
     with whole_file(path) as file:
         np.savez_compressed(file, format_version=FORMAT_VERSION, **arrays)
 
@@ -222,9 +199,10 @@ def scenario_from(given: Mapping[str, ArrayLike]) -> Scenario:
     version = _checked("format_version", given.get("format_version", FORMAT_VERSION), {})
     if version > FORMAT_VERSION:
         raise ConfigError(f"format_version is {version}, and this release reads up to {FORMAT_VERSION}")
-    if missing := [name for name in _REQUIRED if name not in given]:
+    absent = [name for name, layout in _ARRAYS.items() if layout.required and name not in given]
+    if missing := [name for name in absent if name not in _OF_CONTAINERS]:
         raise ConfigError(f"not a scenario: it has no {', '.join(missing)}")
-    if (absent := [name for name in _CONTAINERS if name not in given]) and given.keys() & (_CONTAINERS | _EVIDENCE):
+    if absent and given.keys() & _OF_CONTAINERS:
         raise ConfigError(f"it has containers, but no {', '.join(absent)}")
     sizes: dict[str, int] = {}
     arrays = {name: _checked(name, given[name], sizes) for name in _ARRAYS if name in given}
@@ -266,34 +244,31 @@ def _most_cells(axis: str) -> int:
     return MAX_CELLS if axis == "nodes" else _MAX_USE_CELLS
 
 
-def _check_form(name: str, dtype: np.dtype[Any], shape: tuple[int, ...], sizes: dict[str, int]) -> None:
+def _check_form(name: str, array: NDArray[Any], sizes: dict[str, int]) -> None:
     """Notes the length of each axis in `sizes`."""
-    layout = _LAYOUTS[name]
+    layout, dtype, shape = _LAYOUTS[name], array.dtype, array.shape
     kinds, words = _KINDS[layout.holds]
     if len(shape) != len(layout.axes):
         wanted = f"have the shape [{', '.join(layout.axes)}]" if layout.axes else "be a single value"
-        raise ConfigError(f"{name} must {wanted}, but has the shape {str(list(shape))[:80]}")
+        raise ConfigError(f"{name} must {wanted}, but has the shape {list(shape)}")
     # An empty list has no type of its own.
     if dtype.kind not in kinds and all(shape):
         raise ConfigError(f"{name} must hold {words}, not {dtype.name}")
     for axis, length in zip(layout.axes, shape, strict=True):
-        if length < 0 or (length == 0 and axis != "containers"):
+        if length == 0 and axis != "containers":
             raise ConfigError(f"{name} has no {axis}")
-        check_size(axis, min(length, sys.maxsize))
+        check_size(axis, length)
         if sizes.setdefault(axis, length) != length:
             raise ConfigError(f"{name} has {length:,} {axis}, but the arrays before it have {sizes[axis]:,}")
     if len(shape) == 2:
         check_size(layout.axes[0], *shape)
-    if layout.holds is str:
-        # Every name takes the room of the longest.
-        width, most = dtype.itemsize // 4, min(_LONGEST_NAME, _MOST_NAME_BYTES // 4 // max(shape[0], 1))
-        if width > most:
-            raise ConfigError(f"{name} holds text of {width:,} characters; the limit is {most}")
+    if layout.holds is str and (width := dtype.itemsize // 4) > _LONGEST_NAME:
+        raise ConfigError(f"{name} holds text of {width:,} characters; the limit is {_LONGEST_NAME}")
 
 
 def _checked(name: str, given: ArrayLike, sizes: dict[str, int]) -> Any:
     array, layout = np.asarray(given), _LAYOUTS[name]
-    _check_form(name, array.dtype, array.shape, sizes)
+    _check_form(name, array, sizes)
     if not array.size:
         return np.zeros(array.shape, layout.holds)
     if layout.holds is str:
