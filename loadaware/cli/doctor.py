@@ -12,7 +12,7 @@ from loadaware.base.findings import Finding
 from loadaware.base.serving import LogLevel, set_up_logging
 from loadaware.cli.client import Client, Format, Output, print_json, say, styled
 from loadaware.cli.doctor_checks import check_daemon, check_set_up
-from loadaware.cli.serve_flags import ServeFlags, takes_serve_flags
+from loadaware.cli.serve_flags import ServeFlags, takes_flags
 from loadaware.daemon.listeners import plan_listeners
 
 _LOOPBACK_OF: Final = {"0.0.0.0": "127.0.0.1", "::": "::1"}
@@ -20,7 +20,7 @@ _URL_FIX: Final = "Check --url, and that the daemon runs."
 _CONFIG_FIX: Final = "Correct the flag or the file; `loadaware check-config FILE` tests a file alone."
 
 
-@takes_serve_flags
+@takes_flags()
 def command(
     flags: ServeFlags,
     url: Annotated[

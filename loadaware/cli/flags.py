@@ -1,15 +1,11 @@
-"""How a flag is declared, and the flags of every long-running command."""
+"""How a flag is declared. Nothing heavy is imported, since `await-ready` runs within the daemon's memory limit."""
 
-from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 import typer
 
-from loadaware.base.serving import LogFormat, LogLevel, parse_address
 from loadaware.base.settings import parse_duration
-
-T = TypeVar("T")
 
 
 def option(flag: str, text: str, **more: Any) -> Any:
@@ -18,35 +14,18 @@ def option(flag: str, text: str, **more: Any) -> Any:
     return typer.Option(flag, envvar=f"LOADAWARE_{variable}", help=text, show_default=False, **more)
 
 
-def _explained(parse: Callable[[str], T]) -> Callable[[str], T]:
-    def parser(text: str) -> T:
-        try:
-            return parse(str(text))
-        except ValueError as error:
-            raise typer.BadParameter(str(error)) from None
-
-    return parser
-
-
-def _checked_address(text: str) -> str:
-    parse_address(text)
-    return text
+def _seconds(text: object) -> float:
+    try:
+        return parse_duration(str(text))
+    except ValueError as error:
+        raise typer.BadParameter(str(error)) from None
 
 
 def duration_option(flag: str, text: str) -> Any:
     """An option such as `--stale-after 2m`, given as seconds."""
-    return option(flag, text, parser=_explained(parse_duration), metavar="DURATION")
+    return option(flag, text, parser=_seconds, metavar="DURATION")
 
 
-ListenOption = Annotated[
-    str | None,
-    option(
-        "--listen",
-        "Where to serve HTTP. Default: 127.0.0.1:2020.",
-        parser=_explained(_checked_address),
-        metavar="HOST:PORT",
-    ),
-]
 KubeconfigOption = Annotated[
     Path | None,
     typer.Option(
@@ -56,5 +35,3 @@ KubeconfigOption = Annotated[
         help="Default: the pod's service account, else $KUBECONFIG or ~/.kube/config.",
     ),
 ]
-LogFormatOption = Annotated[LogFormat | None, option("--log-format", "Default: text.", case_sensitive=False)]
-LogLevelOption = Annotated[LogLevel | None, option("--log-level", "Default: info.", case_sensitive=False)]

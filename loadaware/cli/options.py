@@ -6,7 +6,6 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
 from pydantic import ValidationError
 
 from loadaware.base.errors import ConfigError
@@ -25,21 +24,10 @@ ConfigFile = Annotated[
     Path | None, option("--config", "Our own configuration, kube-scheduler's or clusternet's.", metavar="FILE")
 ]
 PrometheusOption = Annotated[str | None, option("--prometheus", "Read from this Prometheus.", metavar="URL")]
-PollIntervalOption = Annotated[float | None, duration_option("--poll-interval", "Time between polls. Default: 15s.")]
-StaleAfterOption = Annotated[
-    float | None, duration_option("--stale-after", "Age at which a node's newest sample is stale. Default: 2m.")
-]
 EvictAfter = Annotated[
     float | None, duration_option("--evict-after", "How long a node must be hot to be flagged. Default: 5m.")
 ]
 Shadow = Annotated[bool | None, option("--shadow/--no-shadow", "Score and record, but do not steer.")]
-
-
-def not_a_format(path: Path | None) -> Path | None:
-    """For an `--output` that names a file, where other commands' names a format."""
-    if str(path) in ("json", "yaml", "table"):
-        raise typer.BadParameter("here it names a file to write, not a format")
-    return path
 
 
 def effective_config(path: Path | None, prometheus: str | None, flags: Mapping[str, Any]) -> Config:

@@ -3,7 +3,6 @@
 import asyncio
 import re
 import time
-from collections.abc import Callable
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, Final
@@ -70,8 +69,19 @@ def command(
     if out.exists() and not force:
         raise ConfigError(f"{out} exists; give another --out, or --force to replace it")
 
-    with progress_bar("Recording", 2 * steps) as advance:
-        recording = asyncio.run(_record(provider, selected, int(step), steps, end, node_regex, advance))
+    async def record() -> Recording:
+        most_bytes = max(provider.max_reply_bytes, _REPLY_BYTES)
+        client = PrometheusClient(provider.model_copy(update={"max_reply_bytes": most_bytes}))
+        try:
+            with progress_bar("Recording", 2 * steps) as advance:
+                return await Recorder(Source(client, selected), int(step), node_regex).record(steps, advance, end)
+        finally:
+            await client.close()
+
+    try:
+        recording = asyncio.run(record())
+    except SourceError as error:
+        raise ConfigError(f"cannot read Prometheus: {error}") from None
     scenario = recording.scenario(warmup)
     save_scenario(scenario, out)
     say(
@@ -110,23 +120,3 @@ def _moment(text: str) -> float:
     if not _EARLIEST <= moment <= now + _CLOCK_TOLERANCE:
         raise ConfigError(f"--until is {text}, which is {'in the future' if moment > now else 'too long ago'}")
     return moment
-
-
-async def _record(
-    provider: ProviderSettings,
-    cluster: dict[str, str],
-    step: int,
-    steps: int,
-    end: float | None,
-    node_regex: str,
-    advance: Callable[[int], None],
-) -> Recording:
-    most_bytes = max(provider.max_reply_bytes, _REPLY_BYTES)
-    try:
-        client = PrometheusClient(provider.model_copy(update={"max_reply_bytes": most_bytes}))
-        try:
-            return await Recorder(Source(client, cluster), step, node_regex).record(steps, advance, end)
-        finally:
-            await client.close()
-    except SourceError as error:
-        raise ConfigError(f"cannot read Prometheus: {error}") from None

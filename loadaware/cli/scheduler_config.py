@@ -8,7 +8,7 @@ import typer
 import yaml
 
 from loadaware.base.files import write_text
-from loadaware.cli.options import ConfigFile, Shadow, not_a_format
+from loadaware.cli.options import ConfigFile, Shadow
 from loadaware.config.loader import load_config, overridden
 from loadaware.config.scheduler_config import ClientTls, scheduler_config, wiring_warnings
 from loadaware.core.feasibility.check import BIND_MARKER
@@ -31,11 +31,11 @@ def command(
     ca_file: Annotated[str | None, typer.Option(help="The scheduler's path to the CA of an https URL.")] = None,
     cert_file: Annotated[str | None, typer.Option(help="The scheduler's path to its client certificate.")] = None,
     key_file: Annotated[str | None, typer.Option(help="The scheduler's path to that certificate's key.")] = None,
-    output: Annotated[
-        Path | None, typer.Option(metavar="FILE", callback=not_a_format, help="Default: standard output.")
-    ] = None,
+    output: Annotated[Path | None, typer.Option(metavar="FILE", help="Default: standard output.")] = None,
 ) -> None:
     """Print the KubeSchedulerConfiguration that wires a stock scheduler to the daemon."""
+    if str(output) in ("json", "yaml", "table"):
+        raise typer.BadParameter("here --output names a file to write, not a format")
     loaded = overridden(load_config(config), {"extender.shadow": shadow})
     document = scheduler_config(loaded, url, scheduler_name, ClientTls(ca_file, cert_file, key_file))
     if percentage_of_nodes_to_score is not None:
@@ -44,7 +44,7 @@ def command(
         for profile in document["profiles"]:
             profile.pop("percentageOfNodesToScore", None)
     for entry in document["extenders"] if bind_only_marked else ():
-        if "bindVerb" in entry and entry["urlPrefix"].startswith(url):
+        if "bindVerb" in entry and f"{entry['urlPrefix']}/".startswith(f"{url.strip().rstrip('/')}/"):
             entry.setdefault("managedResources", [{"name": BIND_MARKER}])
     text = ""
     for warning in wiring_warnings(loaded, scheduler_name):

@@ -1,28 +1,24 @@
 """`loadaware serve`."""
 
-from collections.abc import Callable
-from pathlib import Path
-
 from loadaware.base.errors import ConfigError
 from loadaware.base.kube.client import KubeApi
 from loadaware.base.serving import run_until_stopped, set_up_logging
-from loadaware.cli.serve_flags import ServeFlags, takes_serve_flags
-from loadaware.config.loader import Config
+from loadaware.cli.serve_flags import ServeFlags, takes_flags
 from loadaware.daemon.reload import Reloader, identity_of
 from loadaware.daemon.run import run_daemon
 from loadaware.daemon.wiring import Daemon
 from watcher.providers import make_provider
 
 
-@takes_serve_flags
+@takes_flags()
 def command(flags: ServeFlags) -> None:
     """Run the daemon: write NodeScores and advise kube-scheduler."""
     set_up_logging(flags.log_format, flags.log_level)
-    run_until_stopped(_serve(flags.path, flags.load))
+    run_until_stopped(_serve(flags))
 
 
-async def _serve(path: Path | None, load: Callable[[], Config]) -> None:
-    seen, config = identity_of(path), load()
+async def _serve(flags: ServeFlags) -> None:
+    seen, config = identity_of(flags.path), flags.load()
     kube = await KubeApi.connect(config.settings.kubeconfig)
     try:
         try:
@@ -30,7 +26,7 @@ async def _serve(path: Path | None, load: Callable[[], Config]) -> None:
         except ValueError as error:
             raise ConfigError(f"metricProvider: {error}") from None
         daemon = Daemon(config, kube, provider)
-        daemon.jobs.append(Reloader(daemon.live, daemon.placer, daemon.registry, path, seen, load))
+        daemon.jobs.append(Reloader(daemon.live, daemon.placer, daemon.registry, flags.path, seen, flags.load))
         await run_daemon(daemon)
     finally:
         await kube.close()

@@ -6,39 +6,36 @@ from typing import Annotated, Final
 from loadaware.base.errors import ConfigError
 from loadaware.base.kube.errors import KubeError
 from loadaware.base.serving import LogLevel, parse_address, run_until_stopped, set_up_logging
-from loadaware.cli.flags import KubeconfigOption, ListenOption, LogFormatOption, LogLevelOption, option
-from loadaware.cli.options import ConfigFile, PollIntervalOption, PrometheusOption, StaleAfterOption, effective_config
+from loadaware.cli.flags import option
+from loadaware.cli.serve_flags import ServeFlags, takes_flags
 from watcher.server import serve_watcher
 
 # logrus's names for levels, which load-watcher's LOG_LEVEL takes.
 _GO_LEVELS: Final = {"trace": "debug", "warn": "warning", "fatal": "error", "panic": "error"}
 
 
+@takes_flags(("listen", "kubeconfig", "poll_interval", "stale_after"))
 def command(
-    config: ConfigFile = None,
-    prometheus: PrometheusOption = None,
-    listen: ListenOption = None,
-    kubeconfig: KubeconfigOption = None,
+    flags: ServeFlags,
     join_nodes: Annotated[
         bool, option("--join-nodes", "Report series under the names of the cluster's nodes. --kubeconfig implies it.")
     ] = False,
-    poll_interval: PollIntervalOption = None,
-    stale_after: StaleAfterOption = None,
-    log_format: LogFormatOption = None,
-    log_level: LogLevelOption = None,
 ) -> None:
     """Run the watcher alone, as a drop-in for load-watcher."""
-    flags = {"listen": listen, "kubeconfig": kubeconfig, "poll_interval": poll_interval, "stale_after": stale_after}
-    settings = effective_config(config, prometheus, flags).settings
+    settings = flags.load().settings
     # In a pod, load-watcher's Service must reach us with no change to its manifest.
     open_to_all = os.environ.get("KUBERNETES_SERVICE_HOST") and "listen" not in settings.model_fields_set
+    try:
+        listen = parse_address(":2020" if open_to_all else settings.listen)
+    except ValueError as error:
+        raise ConfigError(f"listen: {error}") from None
     join_nodes = join_nodes or settings.kubeconfig is not None
-    set_up_logging(log_format, log_level or _level_from_environment())
+    set_up_logging(flags.log_format, flags.log_level or _level_from_environment())
     try:
         run_until_stopped(
             serve_watcher(
                 settings.metric_provider,
-                listen=parse_address(":2020" if open_to_all else settings.listen),
+                listen=listen,
                 poll_interval=settings.poll_interval,
                 stale_after=settings.stale_after,
                 kubeconfig=settings.kubeconfig,
