@@ -1,15 +1,21 @@
 """The daemon's one reader of what pods use: from cAdvisor's series in Prometheus, else from metrics-server."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
+from contextlib import suppress
+from datetime import datetime
 from typing import Final
+
+import msgspec
 
 from loadaware.base.kube.client import KubeApi
 from loadaware.base.kube.errors import KubeError
+from loadaware.base.kube.quantity import parse_quantity
+from loadaware.base.pacing import paced
+from loadaware.core.cluster import wire
 from loadaware.core.cluster.records import Pod
 from loadaware.core.cluster.usage import Usage
 from loadaware.usage import queries
-from loadaware.usage.pod_metrics import read_pod_metrics
 from watcher.providers import SourceError
 from watcher.providers.prometheus_api import PrometheusClient
 from watcher.settings import ProviderSettings
@@ -18,6 +24,20 @@ from watcher.snapshot import CPU, MEMORY
 # cAdvisor updates its counters about every 15 s, so a shorter rate is mostly noise.
 _SHORTEST_RATE: Final = 60
 _LONGEST_RATE: Final = 300
+_METRICS_SERVER_TIMEOUT: Final = 10.0
+
+
+class _ContainerMetrics(wire.Wire):
+    usage: dict[str, str] = msgspec.field(default_factory=dict)
+
+
+class _PodMetrics(wire.Object):
+    timestamp: datetime | None = None
+    containers: list[_ContainerMetrics] | None = None
+
+
+class _List(wire.Wire):
+    items: list[msgspec.Raw] | None = None
 
 
 class PodMeter:
@@ -40,12 +60,34 @@ class PodMeter:
             raise SourceError(f"{first}metrics-server does not answer: {error}") from None
 
     async def from_metrics_server(self, pods: Sequence[Pod], now: float) -> dict[str, Usage]:
-        """Raises KubeError."""
-        return await read_pod_metrics(self._kube, pods, now, self.stale_after)
+        """As `measure`, but raises KubeError."""
+        wanted = {pod.key async for pod in paced(pods)}
+        found: dict[str, Usage] = {}
+        # One namespace at a time, which keeps replies small.
+        for namespace in sorted({pod.namespace async for pod in paced(pods)}):
+            found |= {key: use async for key, use in self._fresh_in(namespace, now) if key in wanted}
+        return found
 
     async def close(self) -> None:
         if self.prometheus:
             await self.prometheus.close()
+
+    async def _fresh_in(self, namespace: str, now: float) -> AsyncIterator[tuple[str, Usage]]:
+        path = f"/apis/metrics.k8s.io/v1beta1/namespaces/{namespace}/pods"
+        body = await self._kube.request("GET", path, timeout=_METRICS_SERVER_TIMEOUT)
+        try:
+            listed = msgspec.json.decode(body, type=_List)
+        except ValueError as error:
+            raise KubeError(f"the reply is not a list of pod metrics: {error}") from None
+        async for raw in paced(listed.items or ()):
+            with suppress(ValueError, KeyError):
+                item = msgspec.json.decode(raw, type=_PodMetrics)
+                if item.containers and item.timestamp and abs(now - item.timestamp.timestamp()) <= self.stale_after:
+                    cores, size = (
+                        float(sum(parse_quantity(container.usage[resource]) for container in item.containers))
+                        for resource in (CPU, MEMORY)
+                    )
+                    yield f"{namespace}/{item.metadata.name}", Usage(cores * 1000, size)
 
     async def _from_prometheus(self, client: PrometheusClient, pods: Sequence[Pod], window: float) -> dict[str, Usage]:
         window = min(max(window, _SHORTEST_RATE), _LONGEST_RATE)

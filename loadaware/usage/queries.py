@@ -108,14 +108,9 @@ def pod_work(window: float) -> str:
     return f"sum by ({_POD}) (max by ({_POD}, container, id) ({rates}))"
 
 
-def container_mean(window: float) -> str:
-    """Cores by namespace, pod and container while each ran, also of those that have ended."""
-    return _container_use(CPU, containers(CPU), window, latest=False)
-
-
-def container_peak(window: float) -> str:
-    """Bytes by namespace, pod and container, also of those that have ended."""
-    return _container_use(MEMORY, containers(MEMORY), window, latest=False)
+def container_use(resource: str, window: float) -> str:
+    """Mean cores while it ran, or the most bytes, by namespace, pod and container; also of those that have ended."""
+    return _container_use(resource, containers(resource), window, latest=False)
 
 
 def mean_use(resource: str, window: float, matchers: str = "", by_cgroup: bool = False) -> str:

@@ -68,7 +68,7 @@ class Recorder:
         return recording
 
     async def _steps_that_fit(self, recording: Recording, first: int, count: int) -> int:
-        containers = f"count({queries.container_peak(max(self._step, _SHORTEST_WINDOW))})"
+        containers = f"count({queries.container_use(MEMORY, max(self._step, _SHORTEST_WINDOW))})"
         # One step first, so that in a large cluster the counting is bounded too.
         for at_most in (1, count):
             start, end = self._ends_of(recording, first, min(count, at_most))
@@ -95,13 +95,10 @@ class Recorder:
         running = f"(group by ({', '.join(POD_KEY)}) (topk by (namespace, pod) (1, timestamp({info}))) {not_finished})"
         seen = f"topk by (namespace, pod) (1, {seen_within(step, self._on_nodes)})"
         at_an_edge = f"({seen} unless on (namespace, pod) ({info} and {info} offset {step}s {not_finished}))"
-        for resource, edge_use, container_use in (
-            (CPU, queries.pod_work(step), queries.container_mean(window)),
-            (MEMORY, queries.pod_use(MEMORY, step), queries.container_peak(window)),
-        ):
+        for resource, edge_use in ((CPU, queries.pod_work(step)), (MEMORY, queries.pod_use(MEMORY, step))):
             recording.add_use(resource, (await of_pods(queries.pod_use(resource, window), running))[1])
             recording.add_edges(resource, (await of_pods(edge_use, at_an_edge))[1])
-            found, points = await of_pods(container_use, seen)
+            found, points = await of_pods(queries.container_use(resource, window), seen)
             recording.add_containers(resource, points, [labels_of(series, "container")[0] for series in found])
 
     async def _read_startups(self, recording: Recording) -> None:
