@@ -55,9 +55,7 @@ def command(
     plan_listeners(loaded.settings)
     set_up_logging(level=log_level)
     try:
-        run_until_stopped(
-            _tell_of_floor(loaded) if holds_floor else _tell(loaded, SimulatedCluster(nodes, scrape_interval))
-        )
+        run_until_stopped(_run(loaded, nodes, scrape_interval))
     except* BrokenPipeError:
         # typer ends quietly on this error, but does not look inside a task group's.
         raise BrokenPipeError(errno.EPIPE, "the story's reader has left") from None
@@ -71,19 +69,16 @@ def _profile_from(path: Path) -> ProfileSpec:
     return replace(profile, scheduler_name=None)
 
 
-async def _tell(config: Config, cluster: SimulatedCluster) -> None:
-    say(f"Starting loadaware on a simulated cluster of {len(cluster.names)} nodes")
-    # The hot nodes passed their threshold a few seconds before this, so they are flagged while the user watches.
-    await cluster.populate(hot_since=time.time() - config.settings.evict_after + 9)
-    await _run(config, cluster, Story)
-
-
-async def _tell_of_floor(config: Config) -> None:
-    say("Starting loadaware on a simulated pool with an autoscaler")
-    await _run(config, demo_floor.cluster_with_a_pool(), demo_floor.FloorStory)
-
-
-async def _run(config: Config, cluster: SimulatedCluster, story: type[Story]) -> None:
+async def _run(config: Config, nodes: int, scrape_interval: float) -> None:
+    story: type[Story]
+    if config.settings.capacity.mode == "enforce":
+        say("Starting loadaware on a simulated pool with an autoscaler")
+        story, cluster = demo_floor.FloorStory, demo_floor.cluster_with_a_pool()
+    else:
+        say(f"Starting loadaware on a simulated cluster of {nodes} nodes")
+        story, cluster = Story, SimulatedCluster(nodes, scrape_interval)
+        # The hot nodes passed their threshold a few seconds before this, so they are flagged while the user watches.
+        await cluster.populate(hot_since=time.time() - config.settings.evict_after + 9)
     daemon = Daemon(config, cluster.api, cluster.metrics)
     # The simulation has no identities, and nothing to hide.
     daemon.readers = None
