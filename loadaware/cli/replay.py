@@ -3,6 +3,7 @@
 import os
 from dataclasses import replace
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -21,7 +22,6 @@ from loadaware.sim.replay.figures import measure, stays_of
 from loadaware.sim.replay.logs import node_log, placements_log, stays_log
 from loadaware.sim.replay.policies import (
     BASELINES,
-    RECORDED,
     YOURS,
     Policy,
     baseline,
@@ -33,10 +33,11 @@ from loadaware.sim.replay.progress import progress_bar
 from loadaware.sim.replay.relief import by_resource
 from loadaware.sim.replay.report import render_report
 from loadaware.sim.replay.resizing import fewer_nodes
-from loadaware.sim.replay.scenario import NO_NODE, load_scenario
+from loadaware.sim.replay.scenario import load_scenario
 from loadaware.sim.replay.simulation import profile_of
 from loadaware.sim.replay.summary import Summary, best_peer
 from loadaware.sim.replay.synthetic import synthetic_scenario
+from loadaware.sim.replay.workers import run_all
 
 
 class Mode(StrEnum):
@@ -125,13 +126,13 @@ def command(
         policies += map(baseline, BASELINES)
 
     with progress_bar("Replaying", scenario.steps * (len(policies) + (baselines and evicts))) as advance:
-        outcomes = conditions.replay_all(policies, jobs or os.cpu_count() or 1, advance)
+        outcomes = run_all([partial(conditions.replay, policy) for policy in policies], jobs, advance)
         if baselines and evicts:
             peer = baseline(best_peer(outcomes).name)
             policies.append(with_descheduler(peer, thresholds, outcomes[1].eviction_steps))
             outcomes.append(conditions.replay(policies[-1], advance))
-    if baselines and is_fixed and (scenario.pod_node != NO_NODE).all():
-        outcomes.append(measure(RECORDED, "As recorded", scenario, stays_of(scenario, scenario.pod_node)))
+    if baselines and is_fixed and scenario.recorded:
+        outcomes.append(measure("recorded", "As recorded", scenario, stays_of(scenario, scenario.pod_node)))
 
     summary = Summary(source_of(file), conditions, outcomes, policies, options)
     # Files first: printing ends the program if its reader has gone, as in `replay --html FILE | head`.

@@ -1,7 +1,6 @@
 """`loadaware savings`."""
 
 import math
-import os
 import secrets
 import sys
 from dataclasses import replace
@@ -81,7 +80,7 @@ def command(
     rules, spread = Rules(cpu_percentile, memory_margin / 100), scenario.has_zones if spread is None else spread
     autoscaler = autoscaler or (Autoscaler.cluster_autoscaler if scenario.nodes_varied else Autoscaler.none)
     question = Question(ours, rules, hot_percent / 100, survive, seed, spread, autoscaler)
-    result = study(scenario, question, jobs=jobs or os.cpu_count() or 1, tell=_show_progress)
+    result = study(scenario, question, jobs=jobs, tell=_show_progress)
     summary = Summary(source_of(file), result, prices)
     # Files come first, so that minutes of work outlive a closed pipe.
     if html:
@@ -112,8 +111,7 @@ def _prices(given: list[str], scenario: Scenario) -> dict[str, float]:
 
 
 def _show_progress(line: str) -> None:
-    if line:
-        print(printable(line), file=sys.stderr, flush=True)
+    print(printable(line), file=sys.stderr, flush=True)
 
 
 def _show(summary: Summary, output: Format, limit: int) -> None:

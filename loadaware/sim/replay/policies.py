@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Final, NamedTuple
+from typing import Any, Final
 
 from loadaware.config.loader import Config, config_from
 from loadaware.sim.replay.relief import Threshold
@@ -11,38 +11,31 @@ YOURS: Final = "loadaware"
 WITH_EVICTION: Final = "loadaware+eviction"
 WITH_DESCHEDULER: Final = "best-peer+descheduler"
 STOCK: Final = "stock"
-RECORDED: Final = "recorded"
 
-
-class _Baseline(NamedTuple):
-    title: str
-    description: str
-    scorers: Mapping[str, Mapping[str, Any]]
-
-
-_BASELINES: Final = {
-    STOCK: _Baseline(
+# Each one's title, description, and score plugins with their arguments.
+_BASELINES: Final[dict[str, tuple[str, str, dict[str, Any]]]] = {
+    STOCK: (
         "Stock scheduler",
         "kube-scheduler's defaults, which see only requests: LeastAllocated and BalancedAllocation",
         {"NodeResourcesFit": {}, "NodeResourcesBalancedAllocation": {}},
     ),
-    "target-load-packing-70": _Baseline(
+    "target-load-packing-70": (
         "TargetLoadPacking 70",
         "Trimaran, of kubernetes-sigs/scheduler-plugins: fills nodes up to 70% of CPU",
         {"TargetLoadPacking": {"targetUtilization": 70}},
     ),
-    "target-load-packing": _Baseline(
+    "target-load-packing": (
         "TargetLoadPacking 40",
         "Trimaran: fills nodes up to 40% of CPU, its default",
         {"TargetLoadPacking": {"targetUtilization": 40}},
     ),
-    "load-variation-risk-balancing": _Baseline(
+    "load-variation-risk-balancing": (
         "LoadVariationRiskBalancing",
         "Trimaran: evens out the mean and deviation of load. Unlike Trimaran's own, it counts pods just placed",
         {"LoadVariationRiskBalancing": {}},
     ),
     # Without its filter: a pod that it refused would add no load, and flatter every other figure.
-    "load-aware-scheduling": _Baseline(
+    "load-aware-scheduling": (
         "LoadAwareScheduling",
         "Koordinator: prefers the least loaded node. Its score only, without its filter",
         {"LoadAwareScheduling": {}},

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Final
 
 from loadaware.sim.replay.record_source import Source, labels_of
-from loadaware.sim.replay.record_specs import Resources, Specs
-from loadaware.sim.replay.scenario import Doubt
+from loadaware.sim.replay.record_specs import Specs
+from loadaware.sim.replay.scenario import Doubt, Resources
 from loadaware.usage.queries import CPU_SECONDS, WORKING_SET
 
 _CONTAINER: Final = ("namespace", "pod", "container")

@@ -10,6 +10,7 @@ from loadaware.core.cluster.placeholder import PLACEHOLDER_PREFIX
 from loadaware.core.cluster.workload import name_prefix, without_generated
 from loadaware.core.history.owners import history_key_by_names
 from loadaware.sim.replay.record_source import Source, labels_of
+from loadaware.sim.replay.scenario import Resources
 from loadaware.usage.queries import owners
 
 POD_KEY: Final = ("namespace", "pod", "uid", "node")
@@ -42,15 +43,6 @@ class PodKey(NamedTuple):
     name: str
     uid: str
     node: str
-
-
-class Resources(NamedTuple):
-    """In cores and bytes; 0 is none."""
-
-    cpu_request: float = 0.0
-    mem_request: float = 0.0
-    cpu_limit: float = 0.0
-    mem_limit: float = 0.0
 
 
 ByName = tuple[tuple[str, Resources], ...]

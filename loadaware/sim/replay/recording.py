@@ -13,9 +13,9 @@ from loadaware.base.errors import ConfigError
 from loadaware.base.findings import listing
 from loadaware.core.history.starvation import SATURATED, unstarved
 from loadaware.sim.replay.record_evidence import Evidence
-from loadaware.sim.replay.record_specs import Resources, Shape, Specs
+from loadaware.sim.replay.record_specs import Shape, Specs
 from loadaware.sim.replay.record_tables import Points, Table
-from loadaware.sim.replay.scenario import LIMITS, Doubt, Scenario, check_size, scenario_from
+from loadaware.sim.replay.scenario import LIMITS, Doubt, Resources, Scenario, check_size, scenario_from
 from watcher.providers.prometheus_api import LabelledSeries
 from watcher.snapshot import CPU, MEMORY
 

@@ -47,6 +47,15 @@ class Doubt(StrEnum):
     old_recording = "old-recording"
 
 
+class Resources(NamedTuple):
+    """A pod's or a container's, named as a scenario's arrays are. In cores and bytes; 0 is none."""
+
+    cpu_request: float = 0.0
+    mem_request: float = 0.0
+    cpu_limit: float = 0.0
+    mem_limit: float = 0.0
+
+
 class _Layout(NamedTuple):
     axes: tuple[str, ...]
     holds: type

@@ -1,7 +1,7 @@
 """A finished replay, as the table, the JSON and the report all present it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass
 from typing import Any, Final
 
 from loadaware.core.cluster.hot import DEFAULT_THRESHOLDS
@@ -37,9 +37,9 @@ class Summary:
     source: str
     conditions: Conditions
     outcomes: Sequence[Outcome]
-    replayed: Sequence[Policy] = ()
+    replayed: Sequence[Policy]
     # More settings for the report to show, by title.
-    options: Mapping[str, str] = field(default_factory=dict)
+    options: Mapping[str, str]
 
     @property
     def scenario(self) -> Scenario:
@@ -51,7 +51,13 @@ class Summary:
 
     @property
     def headline(self) -> str:
-        return describe_scenario(self.source, self.scenario, self.conditions.seed)
+        scenario, hours = self.scenario, self.scenario.step_seconds / 3600
+        judged, warmup = (scenario.steps - scenario.warmup_steps) * hours, scenario.warmup_steps * hours
+        return (
+            f"{self.source}: {counted(scenario.nodes, 'node')}, {counted(len(scenario.cpu), 'workload')}, "
+            f"{counted(scenario.pods, 'pod')}; "
+            f"{judged:.4g} h judged after {warmup:.4g} h of warm-up; seed {self.conditions.seed}"
+        )
 
     @property
     def conclusion(self) -> str:
@@ -63,23 +69,19 @@ class Summary:
             return f"{text}. With the stock scheduler, {_cost_and_heat(stock)}." if stock else f"{text}."
         hot = figures.hot_node_minutes
         text = (
-            f"With {ours.title}, nodes were hot for {_count(hot, 'minute')}, {figures.hot_percent:.1f}% of their time"
+            f"With {ours.title}, nodes were hot for {counted(hot, 'minute')}, {figures.hot_percent:.1f}% of their time"
         )
         if stock:
             text += f": {_against(ours, stock)} the stock scheduler"
             if (best := best_peer(self.outcomes)) is not stock:
                 text += f", and {_against(ours, best)} the best of the others, {best.title}"
         unplaced = figures.unplaced_pods
-        return f"{text}." + (f" But {_count(unplaced, 'pod')} found no node, which flatters that." if unplaced else "")
+        return f"{text}." + (f" But {counted(unplaced, 'pod')} found no node, which flatters that." if unplaced else "")
 
     @property
     def meaning_of_hot(self) -> str:
         cpu, memory = DEFAULT_THRESHOLDS[CPU], DEFAULT_THRESHOLDS[MEMORY]
         return f"A node is hot above {cpu:.0%} of its CPU or {memory:.0%} of its memory, and saturated above 100%."
-
-    @property
-    def policies(self) -> list[tuple[str, str]]:
-        return [(policy.title, policy.description) for policy in self.replayed if policy.description]
 
     @property
     def settings(self) -> list[tuple[str, str]]:
@@ -118,15 +120,8 @@ class Summary:
 
     @property
     def bars(self) -> list[Bar]:
-        return [
-            Bar(
-                outcome.title,
-                hot := outcome.figures.hot_node_minutes,
-                outcome.figures.saturated_node_minutes,
-                f"{hot:,}",
-            )
-            for outcome in self.outcomes
-        ]
+        runs = ((run.title, run.figures.hot_node_minutes, run.figures.saturated_node_minutes) for run in self.outcomes)
+        return [Bar(title, hot, saturated, f"{hot:,}") for title, hot, saturated in runs]
 
     def as_json(self) -> dict[str, Any]:
         return {
@@ -143,16 +138,6 @@ class Summary:
 def best_peer(outcomes: Sequence[Outcome]) -> Outcome:
     peers = [outcome for outcome in outcomes if outcome.name in BASELINES]
     return min(peers, key=lambda peer: peer.figures.hot_node_minutes / max(peer.figures.node_minutes, 1))
-
-
-def describe_scenario(source: str, scenario: Scenario, seed: int) -> str:
-    hours = scenario.step_seconds / 3600
-    judged, warmup = (scenario.steps - scenario.warmup_steps) * hours, scenario.warmup_steps * hours
-    return (
-        f"{source}: {_count(scenario.nodes, 'node')}, {_count(len(scenario.cpu), 'workload')}, "
-        f"{_count(scenario.pods, 'pod')}; "
-        f"{judged:.4g} h judged after {warmup:.4g} h of warm-up; seed {seed}"
-    )
 
 
 def scenario_json(source: str, scenario: Scenario) -> dict[str, Any]:
@@ -173,7 +158,7 @@ def synthetic_notes(scenario: Scenario) -> list[str]:
     return [note] if scenario.synthetic else []
 
 
-def _count(number: int, noun: str) -> str:
+def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}" + "s" * (number != 1)
 
 
@@ -187,6 +172,6 @@ def _against(ours: Outcome, other: Outcome) -> str:
     if mine == theirs:
         return "the same as with"
     if mine > theirs:
-        return f"{_count(mine - theirs, 'minute')} more than with"
+        return f"{counted(mine - theirs, 'minute')} more than with"
     # Rounded down, so that only none at all reads as 100%.
     return f"{max(100 * (theirs - mine) // theirs, 1)}% less than with"

@@ -22,10 +22,10 @@ _news: "SimpleQueue[Any]"
 
 
 def run_all(
-    tasks: Sequence[Callable[[Callable[[News], None]], Result]], jobs: int, on_news: Callable[[News], None]
+    tasks: Sequence[Callable[[Callable[[News], None]], Result]], jobs: int | None, on_news: Callable[[News], None]
 ) -> list[Result]:
     """Each task is given a function that passes news to `on_news`."""
-    jobs = min(jobs, len(tasks))
+    jobs = min(jobs or os.cpu_count() or 1, len(tasks))
     if jobs <= 1:
         return [task(on_news) for task in tasks]
 

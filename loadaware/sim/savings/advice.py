@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from loadaware.base.arrays import BoolArray, FloatArray
 from loadaware.core.cluster.hot import DEFAULT_THRESHOLDS
-from loadaware.sim.replay.scenario import NO_NODE, Doubt, Scenario, Series
+from loadaware.sim.replay.scenario import NO_NODE, Doubt, Resources, Scenario, Series
 from watcher.snapshot import CPU, MEMORY
 
 MIB: Final = 2**20
@@ -109,27 +109,20 @@ class Proposal(NamedTuple):
     with_floor: Scenario
 
 
-class _Sizes(NamedTuple):
-    cpu_request: float
-    mem_request: float
-    cpu_limit: float
-    mem_limit: float
-
-
 class _Version(NamedTuple):
     """A container, for as long as its pod's resources stayed the same."""
 
     row: int
     # Into the scenario's containers. None for a whole pod, whose containers are not known.
     container: int | None
-    sizes: _Sizes
+    sizes: Resources
     cpu: Series
     memory: Series
 
 
 def advise(scenario: Scenario, rules: Rules) -> Proposal:
     adviser, advice = _Adviser(scenario, rules), list[Advice]()
-    changes: tuple[list[tuple[_Version, _Sizes]], ...] = ([], [])
+    changes: tuple[list[tuple[_Version, Resources]], ...] = ([], [])
     for (workload, container), versions in _containers(scenario).items():
         row, *proposals = adviser.advise(workload, container, versions)
         advice.append(row)
@@ -150,11 +143,11 @@ def _containers(scenario: Scenario) -> dict[tuple[str, str], list[_Version]]:
     """By workload and name. The versions of one container share one past."""
     found, names = defaultdict(list), scenario.workload_name.tolist()
     for index, (row, name) in enumerate(zip(scenario.container_workload, scenario.container_name, strict=True)):
-        sizes = _Sizes(*(getattr(scenario, f"container_{field}").item(index) for field in _Sizes._fields))
+        sizes = Resources(*(getattr(scenario, f"container_{field}").item(index) for field in Resources._fields))
         use = scenario.container_cpu[index], scenario.container_mem_peak[index]
         found[names[row], str(name)].append(_Version(row, index, sizes, *use))
     for row in np.setdiff1d(np.arange(len(names)), scenario.container_workload).tolist():
-        sizes = _Sizes(*(getattr(scenario, field).item(row) for field in _Sizes._fields))
+        sizes = Resources(*(getattr(scenario, field).item(row) for field in Resources._fields))
         found[names[row], ""].append(_Version(row, None, sizes, scenario.cpu[row], scenario.mem[row]))
     return found
 
@@ -184,7 +177,9 @@ class _Adviser:
             sizes = {CPU: scenario.node_cpu[nodes].max(), MEMORY: scenario.node_mem[nodes].max()}
             self._room[pool] = [float(size * DEFAULT_THRESHOLDS[resource]) for resource, size in sizes.items()]
 
-    def advise(self, workload: str, name: str, versions: list[_Version]) -> tuple[Advice, list[_Sizes], list[_Sizes]]:
+    def advise(
+        self, workload: str, name: str, versions: list[_Version]
+    ) -> tuple[Advice, list[Resources], list[Resources]]:
         """Also gives each version's sizes, without our floor and with it."""
         scenario, rows = self._scenario, [version.row for version in versions]
         newest = max(versions, key=lambda version: tuple(self._latest[version.row]))
@@ -211,7 +206,7 @@ class _Adviser:
         if high < min(startup, newest.sizes.cpu_request):
             marks.add("startup-cpu")
 
-        def propose(version: _Version, cores: float, doubts: set[str] = marks) -> _Sizes:
+        def propose(version: _Version, cores: float, doubts: set[str] = marks) -> Resources:
             return self._propose(version, cores, peak, doubts | set(self._class_marks(version)))
 
         lean = min(mean, high) if startup <= mean else high
@@ -270,7 +265,7 @@ class _Adviser:
         if self._recorded and versions[0].container is None and self._running[rows].max() > 1:
             yield "mean-only"
 
-    def _propose(self, version: _Version, cores: float, peak: float, marks: set[str]) -> _Sizes:
+    def _propose(self, version: _Version, cores: float, peak: float, marks: set[str]) -> Resources:
         scenario, now, index = self._scenario, version.sizes, version.container
         cpu_min, cpu_max, mem_min, mem_max = (
             0.0 if index is None else getattr(scenario, f"container_{bound}").item(index)
@@ -291,7 +286,7 @@ class _Adviser:
             cores = now.cpu_request
         if MEMORY in keeps or (size > now.mem_request and not may_raise):
             size = now.mem_request
-        new = _Sizes(cores, size, now.cpu_limit, now.mem_limit and max(now.mem_limit, size))
+        new = Resources(cores, size, now.cpu_limit, now.mem_limit and max(now.mem_limit, size))
         # A pod whose requests meet its limits is Guaranteed, and a resize in place may not change the class.
         burstable = scenario.workload_qos[version.row] == "Burstable"
         if burstable and new != now and cores == now.cpu_limit and size == new.mem_limit and cores and size:
@@ -306,8 +301,8 @@ def mark_of(name: str) -> Mark:
 def _has_pod_level_resources(scenario: Scenario) -> BoolArray:
     """By workload. The API server refuses containers that ask for more than such a pod, and less frees nothing."""
     count = len(scenario.cpu)
-    sums = np.array([_by_workload(scenario, getattr(scenario, f"container_{field}")) for field in _Sizes._fields])
-    totals = np.array([getattr(scenario, field) for field in _Sizes._fields])
+    sums = np.array([_by_workload(scenario, getattr(scenario, f"container_{field}")) for field in Resources._fields])
+    totals = np.array([getattr(scenario, field) for field in Resources._fields])
     # kube-state-metrics has no series for them, but they show in the class.
     unexplained = (scenario.workload_qos == "Burstable") & ~sums.any(axis=0)
     # A pod's request is never below its containers' sum, but its limit may be.
@@ -322,11 +317,11 @@ def _by_workload(scenario: Scenario, by_container: FloatArray) -> FloatArray:
     return np.bincount(scenario.container_workload, by_container, len(scenario.cpu)).astype(float)
 
 
-def _followed(scenario: Scenario, changes: list[tuple[_Version, _Sizes]]) -> Scenario:
-    names = [*_Sizes._fields, *(f"container_{field}" for field in _Sizes._fields)]
+def _followed(scenario: Scenario, changes: list[tuple[_Version, Resources]]) -> Scenario:
+    names = [*Resources._fields, *(f"container_{field}" for field in Resources._fields)]
     arrays = {name: getattr(scenario, name).copy() for name in names}
     for version, sizes in changes:
-        for field, before, after in zip(_Sizes._fields, version.sizes, sizes, strict=True):
+        for field, before, after in zip(Resources._fields, version.sizes, sizes, strict=True):
             arrays[field][version.row] = max(round(arrays[field].item(version.row) + after - before, 6), 0)
             if version.container is not None:
                 arrays[f"container_{field}"][version.container] = after

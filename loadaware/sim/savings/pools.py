@@ -11,7 +11,7 @@ from loadaware.base.errors import ConfigError
 from loadaware.core.cluster.hot import DEFAULT_THRESHOLDS
 from loadaware.sim.objects import GIB
 from loadaware.sim.replay.resizing import with_nodes
-from loadaware.sim.replay.scenario import NO_NODE, Scenario
+from loadaware.sim.replay.scenario import NO_NODE, Resources, Scenario
 from loadaware.sim.savings.advice import pods_running
 from watcher.snapshot import CPU, MEMORY
 
@@ -28,7 +28,6 @@ _MEMORY_A_CORE: Final = 7.5 * GIB
 _OVERSIZED: Final = 0.1
 # The share of a node that load fills, at a usual budget of hot time.
 _USUAL_USE: Final = 0.68
-_REQUEST_ARRAYS: Final = ("cpu_request", "mem_request", "cpu_limit", "mem_limit")
 
 
 class Sample(NamedTuple):
@@ -125,7 +124,7 @@ def _pool(name: str, variants: Mapping[str, Scenario], budget: float, share: flo
 
     samples = {}
     for variant, scenario in variants.items():
-        requests = {array: getattr(scenario, array)[rows] for array in _REQUEST_ARRAYS}
+        requests = {array: getattr(scenario, array)[rows] for array in Resources._fields}
         samples[variant] = Sample(replace(sample, **{array: values[kept_rows] for array, values in requests.items()}))
         if share is not None and sample.pods:
             samples[variant] = _scaled(

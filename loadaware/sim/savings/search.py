@@ -48,7 +48,7 @@ class _NoRoom(Exception):
 
 @dataclass(frozen=True)
 class Search:
-    """Over the nodes of one pool. `tell` gets each replay's result, and None at each of its steps."""
+    """Over the nodes of one pool. `tell` gets each replay's result."""
 
     scenario: Scenario
     policy: Policy
@@ -57,7 +57,7 @@ class Search:
     spread: bool | None = None
     least: int = 1
     draws: int = 2
-    tell: Callable[[Trial | None], None] = lambda _: None
+    tell: Callable[[Trial], None] = lambda _: None
 
     def run(self) -> Found:
         """A trial that passed, or else the largest. Its hot time is that of the draw `seed`."""
@@ -85,7 +85,6 @@ class Search:
         simulation = Simulation(scenario, self.policy, seed=seed, spread=self.spread)
 
         def on_step() -> None:
-            self.tell(None)
             if simulation.unplaced:
                 raise _NoRoom
 

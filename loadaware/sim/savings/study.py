@@ -13,11 +13,13 @@ from loadaware.base.errors import ConfigError
 from loadaware.base.findings import listing
 from loadaware.core.cluster.hot import DEFAULT_THRESHOLDS
 from loadaware.sim.replay.autoscaler import Autoscaler
+from loadaware.sim.replay.comparison import Conditions
 from loadaware.sim.replay.figures import Figures, measure, stays_of
 from loadaware.sim.replay.policies import STOCK, Policy, baseline, with_eviction, with_floor
 from loadaware.sim.replay.resizing import with_nodes
 from loadaware.sim.replay.scenario import NO_NODE, Scenario
 from loadaware.sim.replay.simulation import Simulation
+from loadaware.sim.replay.summary import counted
 from loadaware.sim.replay.workers import run_all
 from loadaware.sim.savings.advice import Advice, Rules, advise, unplaced
 from loadaware.sim.savings.pools import SAMPLE_WORK, Pool, Sample, in_pools, node_weights, split, work_of
@@ -53,7 +55,7 @@ _LEAST_DRAWS, _MOST_DRAWS = 2, 8
 # Enough recorded nodes to give the share of hot time.
 _NODES_MEASURED: Final = 500
 
-# A line on a replay that has ended, or nothing while one runs.
+# Shows a line of progress.
 Tell = Callable[[str], None]
 
 
@@ -100,7 +102,7 @@ class Study:
     notes: list[str]
 
 
-def study(recorded: Scenario, question: Question, *, jobs: int = 1, tell: Tell = lambda _: None) -> Study:
+def study(recorded: Scenario, question: Question, *, jobs: int | None = 1, tell: Tell = lambda _: None) -> Study:
     if not recorded.warmup_steps:
         raise ConfigError("the scenario has no warm-up to learn requests from; give --warmup")
     if question.survive is Loss.zone and len(np.unique(recorded.node_zone)) < 2:
@@ -122,8 +124,7 @@ def study(recorded: Scenario, question: Question, *, jobs: int = 1, tell: Tell =
     tasks: dict[tuple[str, Row, str], Callable[[Tell], Any]] = {}
     for kind, rows, run in (("fixed", FIXED, partial(_search, draws)), ("autoscaled", scaled, _autoscale)):
         for row, pool in ((row, pool) for row in reversed(rows) for pool in replayed):
-            title = f"{row.title}, pool {pool.name}" if pool.name else row.title
-            title += " (a sample)" * (pool.sampled_share < 1)
+            title = _title(row, pool) + " (a sample)" * (pool.sampled_share < 1)
             tasks[kind, row, pool.name] = partial(run, title, row, pool.samples[row.requests], question)
     for pool in () if recorded.recorded else replayed:
         tasks["now", NOW, pool.name] = partial(_replay_as_it_is, pool.samples[_PRESENT].scenario, question)
@@ -136,8 +137,7 @@ def study(recorded: Scenario, question: Question, *, jobs: int = 1, tell: Tell =
         found: list[tuple[Pool, Found]] = [(pool, results["fixed", row, pool.name]) for pool in replayed]
         failed = [(pool, trial) for pool, (trial, _) in found if not trial.passes(question.budget)]
         for pool, trial in failed:
-            where = f"{row.title}, pool {pool.name}" if pool.name else row.title
-            notes.append(f"{where}: no number of nodes would do. {_describe(trial, question.budget)}.")
+            notes.append(f"{_title(row, pool)}: no number of nodes would do. {_describe(trial, question.budget)}.")
         nodes = np.concatenate([*(_whole_pool(scenario, pool, row, result, question) for pool, result in found), kept])
         trials = [trial for _, (trial, _) in found]
         hot = sum(trial.hot * trial.nodes for trial in trials) / max(sum(trial.nodes for trial in trials), 1)
@@ -150,6 +150,10 @@ def study(recorded: Scenario, question: Question, *, jobs: int = 1, tell: Tell =
         for row in scaled
     ]
     return Study(scenario, question, advice, fixed, autoscaled, resized, notes)
+
+
+def _title(row: Row, pool: Pool) -> str:
+    return f"{row.title}, pool {pool.name}" if pool.name else row.title
 
 
 def _has_pods_to_place(scenario: Scenario) -> bool:
@@ -181,8 +185,8 @@ def _notes(scenario: Scenario, pools: list[Pool], idle: int, question: Question)
 
 
 def _search(draws: int, title: str, row: Row, sample: Sample, question: Question, tell: Tell) -> Found:
-    def show(trial: Trial | None) -> None:
-        tell(f"{title}: {_describe(trial, question.budget)}" if trial else "")
+    def show(trial: Trial) -> None:
+        tell(f"{title}: {_describe(trial, question.budget)}")
 
     # With spares, this is what must be left after the loss, and the spares then cover the zones.
     least = len(np.unique(sample.scenario.node_zone)) if question.survive is Loss.nothing else 1
@@ -191,7 +195,7 @@ def _search(draws: int, title: str, row: Row, sample: Sample, question: Question
 
 
 def _describe(trial: Trial, budget: float) -> str:
-    nodes = f"On {trial.nodes:,} node{'s' * (trial.nodes != 1)}"
+    nodes = f"On {counted(trial.nodes, 'node')}"
     if not trial.placed_all:
         return f"{nodes} a pod found no room"
     return f"{nodes} {trial.hot:.2%} of the time is hot" + (", too much" if trial.hot > budget else "")
@@ -232,18 +236,15 @@ def _as_recorded(scenario: Scenario) -> Figures:
     return measure("", "", part, stays_of(part, part.pod_node)).figures
 
 
-def _replay_as_it_is(pool: Scenario, question: Question, tell: Tell) -> Figures:
-    return Simulation(pool, baseline(STOCK), seed=question.seed, spread=question.spread).run(lambda: tell("")).figures
+def _replay_as_it_is(pool: Scenario, question: Question, _: Tell) -> Figures:
+    return Simulation(pool, baseline(STOCK), seed=question.seed, spread=question.spread).run().figures
 
 
 def _autoscale(title: str, row: Row, sample: Sample, question: Question, tell: Tell) -> tuple[Figures, FloatArray]:
     """Also gives, for each node of the sample, how many like it the whole pool pays for on average."""
     scenario = sample.scenario
     policy = with_floor(with_eviction(question.ours, DEFAULT_THRESHOLDS)) if row.ours else baseline(STOCK)
-    simulation = Simulation(
-        scenario, policy, seed=question.seed, spread=question.spread, autoscaler=question.autoscaler
-    )
-    outcome = simulation.run(lambda: tell(""))
+    outcome = Conditions(scenario, question.seed, question.spread, question.autoscaler).replay(policy)
     tell(f"{title}, with {question.autoscaler}: {outcome.figures.hot_percent:g}% of the time is hot")
     like, start, end = np.array(outcome.nodes).T
     steps = np.maximum(end - np.maximum(start, scenario.warmup_steps), 0) / (scenario.steps - scenario.warmup_steps)
@@ -256,9 +257,8 @@ def _autoscaled_option(
     counts, sums, weights = np.bincount(kept, minlength=scenario.nodes).astype(float), np.zeros(3), 1e-9
     for pool, (figures, paid) in results:
         counts[pool.sampled_nodes] += paid
-        sums += paid.sum() * np.array(
-            [figures.hot_percent / 100, figures.moved_percent_per_day, figures.waiting_percent]
-        )
+        shares = (figures.hot_percent / 100, figures.moved_percent_per_day, figures.waiting_percent)
+        sums += paid.sum() * np.array(shares)
         weights += paid.sum()
     hot, moved, waiting = (sums / weights).tolist()
     return Option(row, counts, hot, moved=moved, waiting=waiting)

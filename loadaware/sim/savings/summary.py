@@ -3,7 +3,7 @@
 import csv
 import io
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, fields
 from datetime import UTC, datetime
 from functools import cached_property
@@ -17,7 +17,7 @@ from loadaware.core.cluster.hot import DEFAULT_THRESHOLDS
 from loadaware.sim.objects import GIB
 from loadaware.sim.pages import Bar, Table
 from loadaware.sim.replay.scenario import Names
-from loadaware.sim.replay.summary import scenario_json, synthetic_notes
+from loadaware.sim.replay.summary import counted, scenario_json, synthetic_notes
 from loadaware.sim.savings.advice import MIB, Advice, mark_of
 from loadaware.sim.savings.pools import node_weights
 from loadaware.sim.savings.study import Loss, Option, Study, prices_of
@@ -33,6 +33,25 @@ UNSEEN: Final = (
 )
 # A spreadsheet takes a cell that begins so for a formula.
 _FORMULA_STARTS: Final = tuple("=+-@")
+_COLUMNS: Final[dict[str, Callable[[Advice], str]]] = {
+    "Workload": lambda row: row.workload,
+    "Container": lambda row: row.container or "(all)",
+    "Marks": lambda row: " ".join(row.marks) or "-",
+    "Why": lambda row: _why(row),
+    "Pods": lambda row: f"{row.pods:,.1f}",
+    "CPU now": lambda row: _millicores(row.cpu_request),
+    "CPU proposed": lambda row: _millicores(row.cpu_proposed),
+    "CPU with the floor only": lambda row: _millicores(row.cpu_with_floor),
+    "CPU limit": lambda row: _millicores(row.cpu_limit),
+    "Memory now": lambda row: _mebibytes(row.memory_request),
+    "Memory proposed": lambda row: _mebibytes(row.memory_proposed),
+    "Memory limit": lambda row: _mebibytes(row.memory_limit),
+    "Memory peak": lambda row: _mebibytes(row.memory_peak),
+    "Days learned": lambda row: f"{row.days:.1f}",
+    "Later over CPU": lambda row: _share(row.cpu_passed_percent),
+    "Later over memory": lambda row: _share(row.memory_passed_percent),
+}
+_BRIEF: Final = ("Workload", "Container", "Marks", "Pods", "CPU now", "CPU proposed", "Memory now", "Memory proposed")
 
 
 @dataclass(frozen=True)
@@ -85,24 +104,9 @@ class Summary:
     def clusters(self) -> Iterator[tuple[str, Table]]:
         """Titles and tables."""
         study = self.study
-        money = ["Cost a month", "Saved a month"] if self.prices else []
         if study.autoscaled:
-            headings = ["Cluster", "Mean nodes", "Node-hours", "Cores", "Memory GiB", "Cost change", "Hot time", *money]
-            rows = [
-                [
-                    *self._cells(option, study.autoscaled[0], self._hours),
-                    f"{option.moved:.1f}%",
-                    f"{option.waiting:.2f}%",
-                ]
-                for option in study.autoscaled
-            ]
-            title = f"With {study.question.autoscaler}, over {self._hours:,.0f} h"
-            yield title, Table([*headings, "Pods moved a day", "Pod time waiting"], rows)
-        headings = ["Cluster", "Nodes", "Cores", "Memory GiB", "Cost change", "Hot time", *money]
-        yield (
-            "At a fixed size, for the busiest time",
-            Table(headings, [self._cells(row, study.fixed[0]) for row in study.fixed]),
-        )
+            yield f"With {study.question.autoscaler}, over {self._hours:,.0f} h", self._table(study.autoscaled)
+        yield "At a fixed size, for the busiest time", self._table(study.fixed)
         if len(pools := np.unique(study.scenario.node_pool).tolist()) > 1:
             counts = [_count(option, study.scenario.node_pool) for option in study.fixed]
             rows = [
@@ -122,52 +126,16 @@ class Summary:
 
     def lists(self, most: int) -> Iterator[tuple[str, Table]]:
         """For the terminal. With `most` 0, every row."""
-        headings = [
-            "Workload",
-            "Container",
-            "Marks",
-            "Pods",
-            "CPU now",
-            "CPU proposed",
-            "Memory now",
-            "Memory proposed",
-        ]
         for title, found in (("Waste the most", self.wasteful), ("Ask too little", self.too_small)):
-            rows = [
-                [
-                    *(row.workload, row.container or "(all)", " ".join(row.marks) or "-", f"{row.pods:,.1f}"),
-                    *map(_millicores, (row.cpu_request, row.cpu_proposed)),
-                    *map(_mebibytes, (row.memory_request, row.memory_proposed)),
-                ]
-                for row in found[: most or None]
-            ]
-            if rows:
-                yield f"{title} ({len(rows):,} of {len(found):,})", Table(headings, rows, texts=3)
+            if shown := found[: most or None]:
+                yield f"{title} ({len(shown):,} of {len(found):,})", _advice_table(shown, _BRIEF)
 
     @property
     def containers(self) -> Table:
         """For the report: all of them, the most wasteful first."""
-        columns: dict[str, Callable[[Advice], str]] = {
-            "Workload": lambda row: row.workload,
-            "Container": lambda row: row.container or "(all)",
-            "Why": _why,
-            "Pods": lambda row: f"{row.pods:,.1f}",
-            "CPU now": lambda row: _millicores(row.cpu_request),
-            "CPU proposed": lambda row: _millicores(row.cpu_proposed),
-            "CPU with the floor only": lambda row: _millicores(row.cpu_with_floor),
-            "CPU limit": lambda row: _millicores(row.cpu_limit),
-            "Memory now": lambda row: _mebibytes(row.memory_request),
-            "Memory proposed": lambda row: _mebibytes(row.memory_proposed),
-            "Memory limit": lambda row: _mebibytes(row.memory_limit),
-            "Memory peak": lambda row: _mebibytes(row.memory_peak),
-            "Days learned": lambda row: f"{row.days:.1f}",
-            "Later over CPU": lambda row: _share(row.cpu_passed_percent),
-            "Later over memory": lambda row: _share(row.memory_passed_percent),
-        }
-        if not self.study.autoscaled:
-            del columns["CPU with the floor only"]
+        hidden = ("Marks",) if self.study.autoscaled else ("Marks", "CPU with the floor only")
         ordered = {id(row): row for row in (*self.wasteful, *self.too_small, *self.study.advice)}.values()
-        return Table(list(columns), [[cell(row) for cell in columns.values()] for row in ordered], texts=3)
+        return _advice_table(ordered, [heading for heading in _COLUMNS if heading not in hidden])
 
     @property
     def settings(self) -> dict[str, str]:
@@ -303,13 +271,30 @@ class Summary:
         money = f" ({self._cost(after):,.0f} a month in place of {was:,.0f})" if self.prices else ""
         return f"{abs(saved) / (was or 1):.0%} {'dearer' if saved < 0 else 'cheaper'}{money}"
 
-    def _cells(self, option: Option, now: Option, hours: float = 0) -> list[str]:
-        scenario, cost, was = self.study.scenario, self._cost(option), self._cost(now)
-        cells = [self._nodes(option), *([f"{_total(option, hours):,.0f}"] if hours else [])]
-        cells += [f"{_total(option, scenario.node_cpu):,.0f}", f"{_total(option, scenario.node_mem) / GIB:,.0f}"]
-        cells += ["-" if cost == was else f"{cost / (was or cost) - 1:+.0%}", f"{option.hot:.2%}"]
-        cells += [f"{cost:,.0f}", f"{was - cost:,.0f}"] if self.prices else []
-        return [option.row.title, *(["-"] * len(cells) if option.counts is None else cells)]
+    def _table(self, options: list[Option]) -> Table:
+        """Each is compared with the first. One for which no number of nodes would do has no figures."""
+        rows = [self._cells(option, self._cost(options[0])) for option in options]
+        shown = [
+            [option.row.title, *("-" if option.counts is None else cell for cell in cells.values())]
+            for option, cells in zip(options, rows, strict=True)
+        ]
+        return Table(["Cluster", *rows[0]], shown)
+
+    def _cells(self, option: Option, cost_now: float) -> dict[str, str]:
+        """By heading."""
+        scenario, cost, autoscaled = self.study.scenario, self._cost(option), option in self.study.autoscaled
+        cells = {"Mean nodes" if autoscaled else "Nodes": self._nodes(option)}
+        if autoscaled:
+            cells["Node-hours"] = f"{_total(option, self._hours):,.0f}"
+        cells["Cores"] = f"{_total(option, scenario.node_cpu):,.0f}"
+        cells["Memory GiB"] = f"{_total(option, scenario.node_mem) / GIB:,.0f}"
+        cells["Cost change"] = "-" if cost == cost_now else f"{cost / (cost_now or cost) - 1:+.0%}"
+        cells["Hot time"] = f"{option.hot:.2%}"
+        if self.prices:
+            cells |= {"Cost a month": f"{cost:,.0f}", "Saved a month": f"{cost_now - cost:,.0f}"}
+        if autoscaled:
+            cells |= {"Pods moved a day": f"{option.moved:.1f}%", "Pod time waiting": f"{option.waiting:.2f}%"}
+        return cells
 
     def _option_json(self, option: Option) -> dict[str, Any]:
         scenario = self.study.scenario
@@ -338,6 +323,10 @@ class Summary:
         return sorted((row for row in self.study.advice if nodes_worth(row) > 0), key=nodes_worth, reverse=True)
 
 
+def _advice_table(advice: Iterable[Advice], headings: Sequence[str]) -> Table:
+    return Table(headings, [[_COLUMNS[heading](row) for heading in headings] for row in advice], texts=3)
+
+
 def _total(option: Option, by_node: Any) -> float:
     return 0.0 if option.counts is None else float((option.counts * by_node).sum())
 
@@ -352,7 +341,7 @@ def _count(option: Option, by: Names) -> dict[str, float]:
 
 
 def _why(row: Advice) -> str:
-    parts = [row.why, f"{row.oom_kills:,} OOM kill{'s' * (row.oom_kills != 1)}" if row.oom_kills else ""]
+    parts = [row.why, counted(row.oom_kills, "OOM kill") if row.oom_kills else ""]
     if row.memory_limit_proposed > row.memory_limit:
         parts.append(f"new memory limit {_mebibytes(row.memory_limit_proposed)}")
     if row.cpu_if_burstable is not None and row.memory_if_burstable is not None:
@@ -363,7 +352,7 @@ def _why(row: Advice) -> str:
 
 def _name(row: Advice, mark: str) -> str:
     detail = {
-        "oom-killed": f" ({row.oom_kills:,} kill{'s' * (row.oom_kills != 1)})",
+        "oom-killed": f" ({counted(row.oom_kills, 'kill')})",
         "outgrown": f" ({_mebibytes(row.later_memory_peak or 0)})",
         "limit-raised": f" ({_mebibytes(row.memory_limit_proposed)})",
     }

@@ -7,10 +7,11 @@ from loadaware.base.errors import ConfigError
 from loadaware.cli import build_app
 from loadaware.sim.replay.record_evidence import Evidence
 from loadaware.sim.replay.record_source import Source
-from loadaware.sim.replay.record_specs import PodKey, Resources, Shape, Specs
+from loadaware.sim.replay.record_specs import PodKey, Shape, Specs
 from loadaware.sim.replay.record_tables import Points
 from loadaware.sim.replay.recorder import Recorder
 from loadaware.sim.replay.recording import Recording
+from loadaware.sim.replay.scenario import Resources
 from tests.support.process import free_port
 from watcher.providers.base import SourceError
 
