@@ -296,3 +296,28 @@ async def test_prometheus_refuses_a_reply_that_would_be_huge_once_parsed(serve, 
     watcher = await watch(source, maxReplyBytes=100_000)
     await watcher.poll()
     assert "has more than 1562 values" in faults(watcher, "query")[0]
+
+
+@pytest.mark.parametrize("kind", [FakePrometheus, FakeSignalFx, FakeDatadog])
+async def test_a_stated_cpu_smoothing_holds_for_every_source_with_queries(serve, watch, kind):
+    source = await serve(kind())
+    source.set("n1", 0.3)
+    watcher = await watch(source, queries={"cpuSmoothing": "7m"})
+    await watcher.poll()
+    assert [watcher.snapshot.signals[signal].smoothing for signal in (CPU, MEMORY)] == [420, 0]
+
+
+@pytest.mark.parametrize(
+    ("kind", "queries"),
+    [
+        (FakePrometheus, {"cpu": "instance:node_cpu:ratio", "unit": "ratio"}),
+        (FakeSignalFx, {"cpu": 'sf_metric:"cpu.utilization"'}),
+        (FakeDatadog, {"cpu": "avg:system.cpu.idle{*} by {host}", "unit": "percent"}),
+    ],
+)
+async def test_the_unit_applies_to_the_users_own_query_alone(serve, watch, kind, queries):
+    source = await serve(kind())
+    source.set("n1", 0.5, 0.7)
+    watcher = await watch(source, queries=queries)
+    await watcher.poll()
+    assert (latest(watcher), latest(watcher, MEMORY)) == ({"n1": 0.5}, pytest.approx({"n1": 0.7}))

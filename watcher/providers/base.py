@@ -1,15 +1,16 @@
 """What a metrics provider is. Providers only translate; joining, cleaning, retries and windows are shared."""
 
-import asyncio
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Final, Protocol
+from typing import Final, Protocol, TypeVar
 
 import msgspec
 
 from loadaware.base.arrays import FloatArray
 from loadaware.base.findings import Finding
 from watcher.join import NodeIdentity
+
+T = TypeVar("T")
 
 # Far more than a host and a port take. Names outlive their reply, so a longer one is cut.
 _LONGEST_NAME: Final = 512
@@ -122,22 +123,16 @@ def too_slow(seconds: float) -> SourceError:
     )
 
 
-async def answer_each(
-    request: Request, read: Callable[[str], Awaitable[Answer]], *, timeout: float | None = None
-) -> dict[str, Answer | SourceError]:
-    """Read the signals side by side, so that one that is slow or broken costs the others nothing."""
+def unexpected(detail: str) -> SourceError:
+    return SourceError(f"the reply is not the JSON that this provider expects: {detail[:300]}", transient=True)
 
-    async def attempt(signal: str) -> Answer | SourceError:
-        try:
-            async with asyncio.timeout(request.timeout if timeout is None else timeout):
-                return await read(signal)
-        except TimeoutError:
-            return too_slow(request.timeout)
-        except SourceError as error:
-            # Its traceback would keep the reply alive.
-            return error.with_traceback(None)
 
-    return dict(zip(request.spans, await asyncio.gather(*map(attempt, request.spans)), strict=True))
+def decode(body: bytes | msgspec.Raw, shape: type[T], *, strict: bool = True) -> T:
+    """Unless `strict`, a number may be quoted, which is how Java writes NaN."""
+    try:
+        return msgspec.json.decode(body, type=shape, strict=strict)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise unexpected(str(error)) from None
 
 
 def node_names(labels: Mapping[str, str], keys: Iterable[str], *suffixes: str) -> tuple[str, ...]:

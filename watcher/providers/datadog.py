@@ -1,16 +1,14 @@
 """Node metrics from Datadog."""
 
 import math
-from dataclasses import dataclass
 from typing import Any, Final
 
 import msgspec
 import numpy as np
 
 from loadaware.base.pacing import paced
-from watcher.providers.base import Answer, Provider, Reading, Request, Series, SourceError, answer_each, node_names
-from watcher.providers.decoding import decode
-from watcher.providers.http import SourceHttp
+from watcher.providers.base import Answer, Request, Series, SourceError, decode, node_names
+from watcher.providers.http import QueryProvider, SourceHttp
 from watcher.settings import ProviderSettings
 from watcher.snapshot import CPU, MEMORY
 
@@ -22,15 +20,6 @@ _AUTH_FIX: Final = (
     "Check metricProvider's token (the API key) and appKey (with timeseries_query), and that address is the site "
     "of your account, such as datadoghq.eu: keys are valid on one site only."
 )
-
-
-@dataclass(frozen=True)
-class _Query:
-    """The wanted value is `base + value / divisor`."""
-
-    text: str
-    base: float = 0.0
-    divisor: float = 1.0
 
 
 class _Group(msgspec.Struct, gc=False):
@@ -53,20 +42,18 @@ class _Envelope(msgspec.Struct):
     errors: Any = None
 
 
-class DatadogProvider(Provider):
+class DatadogProvider(QueryProvider):
     name = "Datadog"
 
     def __init__(self, settings: ProviderSettings) -> None:
-        self.signals = (CPU, MEMORY, *settings.signals)
-        self.signal_types = settings.signal_types
-        self._http = SourceHttp(
+        http = SourceHttp(
             settings,
             DEFAULT_ADDRESS,
             token_header="DD-API-KEY",
             app_key_header="DD-APPLICATION-KEY",
             auth_fix=_AUTH_FIX,
         )
-        self._date: float | None = None
+        super().__init__(settings, http)
         self._tag = settings.node_label or "host"
         filters = []
         self._suffixes = [settings.host_suffix]
@@ -77,37 +64,27 @@ class DatadogProvider(Provider):
             # The Agent names a host `<node>-<cluster>` when it knows the cluster.
             self._suffixes.append(f"-{settings.cluster_name}")
         scope = f"{{{','.join(filters) or '*'}}} by {{{self._tag}}}"
-        self._queries = {name: _Query(signal.query) for name, signal in settings.signals.items()}
-        self._queries[CPU] = _Query(f"avg:system.cpu.idle{scope}", 1, -100)
-        self._queries[MEMORY] = _Query(f"avg:system.mem.pct_usable{scope}", 1, -1)
-        for signal, text in ((CPU, settings.queries.cpu), (MEMORY, settings.queries.memory)):
-            if text:
-                self._queries[signal] = _Query(text, 0, 100 if settings.queries.unit == "percent" else 1)
-
-    async def read(self, request: Request) -> Reading:
-        self._date = None
-        answers = await answer_each(request, lambda signal: self._read(signal, request))
-        return Reading(answers, self._date)
-
-    async def close(self) -> None:
-        self._http.close()
+        # For each signal: the query, what to divide its values by, and whether they give what is free and not in use.
+        self._queries = {
+            CPU: (f"avg:system.cpu.idle{scope}", 100, True),
+            MEMORY: (f"avg:system.mem.pct_usable{scope}", 1, True),
+            **{signal: (text, divisor, False) for signal, (text, divisor) in self._own_queries.items()},
+        }
 
     async def _read(self, signal: str, request: Request) -> Answer:
-        query, span = self._queries[signal], request.spans[signal]
+        (query, divisor, gives_free), span = self._queries[signal], request.spans[signal]
         attributes = {
             "from": int(span.start * 1000) // _INTERVAL_MS * _INTERVAL_MS,
             "to": math.ceil(span.end * 1000),
             "interval": _INTERVAL_MS,
-            "queries": [{"data_source": "metrics", "name": "a", "query": query.text}],
+            "queries": [{"data_source": "metrics", "name": "a", "query": query}],
         }
         body = {"data": {"type": "timeseries_request", "attributes": attributes}}
-        reply = await self._http.fetch("/api/v2/query/timeseries", json=body)
-        envelope = decode(reply.body, _Envelope)
-        self._date = reply.date
-        errors = self._http.session.redact(str(envelope.errors or ""))
+        envelope = decode(await self._http.fetch("/api/v2/query/timeseries", json=body), _Envelope)
+        errors = self._http.redact(str(envelope.errors or ""))
         if envelope.data is None or (errors and not envelope.data.attributes.series):
             raise SourceError(
-                f"{query.text}: {errors or 'the reply has no data'}",
+                f"{query}: {errors or 'the reply has no data'}",
                 check="query",
                 fix="Correct the query in metricProvider.queries or metricProvider.signals.",
             )
@@ -118,12 +95,12 @@ class DatadogProvider(Provider):
         times = np.array(table.times or []) / 1000
         series = []
         async for group, raw in paced(zip(groups, rows, strict=True)):
-            values = np.array(decode(raw, list[float | None]), np.float64)
+            values = np.array(decode(raw, list[float | None]), np.float64) / divisor
             if len(values) != len(times):
                 raise SourceError("the reply has not one value for each time")
             present = ~np.isnan(values)
             if present.any():
                 tags = dict(tag.partition(":")[::2] for tag in group.group_tags or ())
                 names = node_names(tags, (self._tag,), *self._suffixes)
-                series.append(Series(names, times[present], query.base + values[present] / query.divisor))
-        return Answer(series, query.text, partial=errors, provisional=True)
+                series.append(Series(names, times[present], (1 - values if gives_free else values)[present]))
+        return Answer(series, query, partial=errors, provisional=True)

@@ -7,10 +7,11 @@ import re
 import ssl
 import threading
 import time
+from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Final, TypeVar
 
@@ -21,8 +22,9 @@ from pydantic import SecretStr
 
 from loadaware.base.clock import http_date
 from loadaware.base.proxy import is_local
-from watcher.providers.base import SourceError, too_slow
-from watcher.settings import ProviderSettings, header_secret
+from watcher.providers.base import Answer, Provider, Reading, Request, SourceError, too_slow
+from watcher.settings import ProviderSettings
+from watcher.snapshot import CPU, MEMORY
 
 T = TypeVar("T")
 
@@ -35,23 +37,12 @@ _AUTH_FIX: Final = (
 )
 
 
-@dataclass(frozen=True)
-class Reply:
-    body: bytes
-    # The server's clock, from the Date header.
-    date: float | None
-
-    @classmethod
-    def of(cls, response: requests.Response) -> "Reply":
-        return cls(response.content, http_date(response.headers.get("Date", "")))
-
-
 def too_large(how: str) -> SourceError:
     fix = "Make the query give one series for each node, or raise metricProvider.maxReplyBytes."
     return SourceError(f"the reply {how}", check="query", fix=fix)
 
 
-def _read_secret(value: SecretStr | None, path: Path | None) -> str | None:
+def _read_secret(value: SecretStr | None, path: Path | None, *, ascii_only: bool) -> str | None:
     if path is None:
         return value.get_secret_value() if value else None
     try:
@@ -61,28 +52,71 @@ def _read_secret(value: SecretStr | None, path: Path | None) -> str | None:
     except UnicodeError:
         problem = "it is not UTF-8 text"
     else:
-        if text and text.isprintable():
+        if text and text.isprintable() and (text.isascii() or not ascii_only):
             return text
-        problem = "it must hold exactly one line"
+        problem = f"it must hold exactly one line of printable {'ASCII' if ascii_only else 'text'}"
     raise SourceError(
         f"cannot use {path}: {problem}", check="auth", fix=f"Put the secret, and nothing else, in {path}."
     )
 
 
-class _Session(requests.Session):
+class SourceHttp(requests.Session):
     """Applies our settings to every request, whichever library makes it."""
 
     def __init__(
-        self, settings: ProviderSettings, token_header: str, app_key_header: str | None, auth_fix: str
+        self,
+        settings: ProviderSettings,
+        default_address: str = "",
+        *,
+        token_header: str = "Authorization",
+        app_key_header: str | None = None,
+        auth_fix: str = _AUTH_FIX,
     ) -> None:
         super().__init__()
+        self.address = settings.address or default_address
+        # The server's clock, from the Date header of the reply that `fetch` returned last.
+        self.date: float | None = None
         self._settings = settings
         self._token_header = token_header
         self._app_key_header = app_key_header
         self._auth_fix = auth_fix
         self.headers["User-Agent"] = "loadaware"
         self.hooks["response"].append(self._receive)
-        self.secrets: set[str] = set()
+        self._secrets: set[str] = set()
+        if settings.insecure_skip_verify:
+            # The user asked for it; a warning on every request would drown the log.
+            urllib3.disable_warnings(urllib3.exceptions.InsecureRequestWarning)
+
+    async def fetch(self, path: str, params: Mapping[str, str | int] | None = None, *, json: object = None) -> bytes:
+        """GET the path, or POST `json` to it."""
+
+        def send(timeout: float) -> tuple[bytes, float | None]:
+            method = "GET" if json is None else "POST"
+            response = self.request(method, self.address + path, params=params, json=json, timeout=timeout)
+            return response.content, http_date(response.headers.get("Date", ""))
+
+        body, self.date = await self.call(send)
+        return body
+
+    async def call(self, send: Callable[[float], T], timeout: float | None = None) -> T:
+        """Run a blocking request on this session, off the event loop. `send` is given the timeout."""
+        seconds = timeout or self._settings.timeout
+        outcome: Future[T] = Future()
+
+        def work() -> None:
+            if outcome.set_running_or_notify_cancel():
+                try:
+                    outcome.set_result(send(seconds))
+                except Exception as error:
+                    outcome.set_exception(self._explain(error, seconds))
+
+        # Not a pool's thread, which would hold up the process's exit for as long as a server hangs.
+        threading.Thread(target=work, name="metrics-request", daemon=True).start()
+        try:
+            async with asyncio.timeout(seconds):
+                return await asyncio.wrap_future(outcome)
+        except TimeoutError:
+            raise too_slow(seconds) from None
 
     def request(self, method: Any, url: Any, *_: Any, **options: Any) -> requests.Response:
         settings, tls = self._settings, self._settings.tls
@@ -118,7 +152,7 @@ class _Session(requests.Session):
         # A server may echo `Bearer abc` whole, or the token alone.
         secrets = {part for value in headers.values() for part in (value, value.rpartition(" ")[2])}
         if basic := settings.basic_auth:
-            password = _read_secret(basic.password, basic.password_file) or ""
+            password = _read_secret(basic.password, basic.password_file, ascii_only=False) or ""
             encoded = base64.b64encode(f"{basic.username}:{password}".encode()).decode()
             headers["Authorization"] = f"Basic {encoded}"
             secrets |= {password, encoded}
@@ -126,21 +160,17 @@ class _Session(requests.Session):
             (self._token_header, settings.token, settings.token_file),
             (self._app_key_header, settings.app_key, settings.app_key_file),
         ):
-            if header and (secret := _read_secret(value, path)):
-                try:
-                    header_secret(SecretStr(secret))
-                except ValueError as error:
-                    raise SourceError(f"{path} {error}", check="auth", fix=f"Correct {path}.") from None
+            if header and (secret := _read_secret(value, path, ascii_only=True)):
                 headers[header] = f"Bearer {secret}" if header == "Authorization" else secret
                 secrets.add(secret)
-        self.secrets = secrets - {""}
+        self._secrets = secrets - {""}
         return headers
 
     def redact(self, text: str) -> str:
         """One short, printable line of a server's words, less any secret that it echoes."""
         # Cut first, so that a huge text costs nothing, but with room for a secret that starts in the part shown.
-        text = text[: _ERROR_BYTES + max(map(len, self.secrets), default=0)]
-        for secret in sorted(self.secrets, key=len, reverse=True):
+        text = text[: _ERROR_BYTES + max(map(len, self._secrets), default=0)]
+        for secret in sorted(self._secrets, key=len, reverse=True):
             # A short value, such as a tenant's number, is also part of many innocent words.
             pattern = re.escape(secret) if len(secret) > 5 else rf"(?<!\w){re.escape(secret)}(?!\w)"
             text = re.sub(pattern, "***", text)
@@ -196,58 +226,6 @@ class _Session(requests.Session):
             retry_after=min(float(wait), _LONGEST_WAIT) if wait.isdecimal() else None,
         )
 
-
-class SourceHttp:
-    def __init__(
-        self,
-        settings: ProviderSettings,
-        default_address: str = "",
-        *,
-        token_header: str = "Authorization",
-        app_key_header: str | None = None,
-        auth_fix: str = _AUTH_FIX,
-    ) -> None:
-        self.address = settings.address or default_address
-        self.session = _Session(settings, token_header, app_key_header, auth_fix)
-        self._timeout = settings.timeout
-        if settings.insecure_skip_verify:
-            # The user asked for it; a warning on every request would drown the log.
-            urllib3.disable_warnings(urllib3.exceptions.InsecureRequestWarning)
-
-    async def fetch(self, path: str, params: Mapping[str, str | int] | None = None, *, json: object = None) -> Reply:
-        """GET the path, or POST `json` to it."""
-
-        def send(timeout: float) -> Reply:
-            method = "GET" if json is None else "POST"
-            return Reply.of(
-                self.session.request(method, self.address + path, params=params, json=json, timeout=timeout)
-            )
-
-        return await self.call(send)
-
-    async def call(self, send: Callable[[float], T], timeout: float | None = None) -> T:
-        """Run a blocking request on `session` off the event loop. `send` is given the timeout."""
-        seconds = timeout or self._timeout
-        outcome: Future[T] = Future()
-
-        def work() -> None:
-            if outcome.set_running_or_notify_cancel():
-                try:
-                    outcome.set_result(send(seconds))
-                except Exception as error:
-                    outcome.set_exception(self._explain(error, seconds))
-
-        # Not a pool's thread, which would hold up the process's exit for as long as a server hangs.
-        threading.Thread(target=work, name="metrics-request", daemon=True).start()
-        try:
-            async with asyncio.timeout(seconds):
-                return await asyncio.wrap_future(outcome)
-        except TimeoutError:
-            raise too_slow(seconds) from None
-
-    def close(self) -> None:
-        self.session.close()
-
     def _explain(self, error: Exception, timeout: float) -> Exception:
         if not isinstance(error, OSError | urllib3.exceptions.HTTPError):
             return error
@@ -257,7 +235,7 @@ class SourceHttp:
             cause = inner
         if isinstance(cause, TimeoutError):
             return too_slow(timeout)
-        message = f"cannot read from {self.address}: {self.session.redact(str(cause)) or type(cause).__name__}"
+        message = f"cannot read from {self.address}: {self.redact(str(cause)) or type(cause).__name__}"
         if isinstance(cause, ssl.SSLCertVerificationError):
             fix = "Set metricProvider.tls.caFile to the server's CA, and use a host name that its certificate lists."
             return SourceError(message, check="auth", fix=fix)
@@ -265,3 +243,43 @@ class SourceHttp:
             fix = "Check the files in metricProvider.tls, and whether the server speaks https or plain http."
             return SourceError(message, check="auth", fix=fix)
         return SourceError(message, transient=True)
+
+
+class QueryProvider(Provider):
+    """A source with a query language, which is asked for each signal apart."""
+
+    def __init__(self, settings: ProviderSettings, http: SourceHttp, default_unit: str = "ratio") -> None:
+        self.signals = (CPU, MEMORY, *settings.signals)
+        self.signal_types = settings.signal_types
+        self._settings = settings
+        self._http = http
+        divisor = 100 if (settings.queries.unit or default_unit) == "percent" else 1
+        # The user's own queries by signal, each with what to divide its values by.
+        self._own_queries = {name: (signal.query, 1) for name, signal in settings.signals.items()}
+        for signal, text in ((CPU, settings.queries.cpu), (MEMORY, settings.queries.memory)):
+            if text:
+                self._own_queries[signal] = (text, divisor)
+
+    async def read(self, request: Request) -> Reading:
+        """The signals are read side by side, so that one that is slow or broken costs the others nothing."""
+        answers = await asyncio.gather(*(self._attempt(signal, request) for signal in request.spans))
+        answered = any(isinstance(answer, Answer) for answer in answers)
+        return Reading(dict(zip(request.spans, answers, strict=True)), self._http.date if answered else None)
+
+    async def close(self) -> None:
+        self._http.close()
+
+    @abstractmethod
+    async def _read(self, signal: str, request: Request) -> Answer: ...
+
+    async def _attempt(self, signal: str, request: Request) -> Answer | SourceError:
+        try:
+            async with asyncio.timeout(request.timeout):
+                answer = await self._read(signal, request)
+        except TimeoutError:
+            return too_slow(request.timeout)
+        except SourceError as error:
+            # Its traceback would keep the reply alive.
+            return error.with_traceback(None)
+        stated = self._settings.queries.cpu_smoothing
+        return replace(answer, smoothing=stated) if stated and signal == CPU else answer

@@ -8,8 +8,7 @@ from typing import Final
 import msgspec
 
 from loadaware.base.pacing import paced
-from watcher.providers.base import Answer, Provider, Reading, Request, Series, node_names
-from watcher.providers.decoding import decode
+from watcher.providers.base import Answer, Provider, Reading, Request, Series, decode, node_names
 from watcher.providers.http import SourceHttp
 from watcher.settings import ProviderSettings
 from watcher.snapshot import CPU, MEMORY, WINDOWS
@@ -50,7 +49,6 @@ class _Envelope(msgspec.Struct):
 @dataclass(frozen=True)
 class _Report:
     end: float
-    date: float | None
     # For each signal and node: the entry with the mean, and the deviation.
     summaries: dict[str, dict[str, tuple[_Metric, float]]]
 
@@ -70,14 +68,14 @@ class LoadWatcherProvider(Provider):
         reports = [longest] * len(WINDOWS)
         if any(mean.latest is not None for nodes in longest.summaries.values() for mean, _ in nodes.values()):
             reports[:-1] = [await self._fetch(seconds) for seconds in WINDOWS[:-1]]
-        return Reading({signal: await self._answer(signal, reports) for signal in request.spans}, longest.date)
+        return Reading({signal: await self._answer(signal, reports) for signal in request.spans}, self._http.date)
 
     async def close(self) -> None:
         self._http.close()
 
     async def _fetch(self, window: int | None) -> _Report:
-        reply = await self._http.fetch("/watcher", {"window": f"{window // 60}m"} if window else None)
-        envelope = decode(_NOT_A_NUMBER.sub(b'"value":null', reply.body), _Envelope)
+        body = await self._http.fetch("/watcher", {"window": f"{window // 60}m"} if window else None)
+        envelope = decode(_NOT_A_NUMBER.sub(b'"value":null', body), _Envelope)
         summaries: dict[str, dict[str, tuple[_Metric, float]]] = {signal: {} for signal in self.signals}
         async for node, raw in paced((envelope.data.nodes or {}).items()):
             metrics = decode(raw, _Node).metrics or []
@@ -90,7 +88,7 @@ class LoadWatcherProvider(Provider):
                 if mean := entries.get("AVG") or entries.get("Latest") or entries.get(""):
                     # Trimaran too takes a missing deviation as 0.
                     nodes[node] = (mean, max(entries.get("STD", _Metric()).value or 0.0, 0.0))
-        return _Report(envelope.window.end, reply.date, summaries)
+        return _Report(envelope.window.end, summaries)
 
     async def _answer(self, signal: str, reports: list[_Report]) -> Answer:
         divisor = 100 if signal in _TYPES else 1

@@ -16,8 +16,7 @@ from loadaware.base.pacing import paced
 from loadaware.base.settings import parse_duration
 from watcher.join import NodeIdentity
 from watcher.nodes import list_nodes
-from watcher.providers.base import Answer, Provider, Reading, Request, Series, SourceError
-from watcher.providers.decoding import decode
+from watcher.providers.base import Answer, Provider, Reading, Request, Series, SourceError, decode
 from watcher.settings import ProviderSettings
 from watcher.snapshot import CPU, MEMORY
 

@@ -12,17 +12,8 @@ from loadaware.base.findings import Finding
 from loadaware.base.pacing import batches, paced
 from watcher.join import host_of
 from watcher.providers import node_exporter, promql
-from watcher.providers.base import (
-    Answer,
-    Provider,
-    Reading,
-    Request,
-    Series,
-    SourceError,
-    Span,
-    answer_each,
-    node_names,
-)
+from watcher.providers.base import Answer, Reading, Request, Series, SourceError, Span, node_names
+from watcher.providers.http import QueryProvider
 from watcher.providers.prometheus_api import LabelledSeries, PrometheusClient
 from watcher.settings import ProviderSettings
 from watcher.snapshot import CPU, MEMORY
@@ -46,19 +37,17 @@ class _Query:
     # Queries for the time of each node's newest sample, best first. None are needed for a plain selector.
     sample_times: tuple[str, ...]
     smoothing: float
-    scale: float = 1.0
+    divisor: int = 1
     # A guess, to be worked out again at the next poll.
     tentative: bool = False
 
 
-class PrometheusProvider(Provider):
+class PrometheusProvider(QueryProvider):
     name = "Prometheus"
 
     def __init__(self, settings: ProviderSettings) -> None:
-        self.signals = (CPU, MEMORY, *settings.signals)
-        self.signal_types = settings.signal_types
-        self._settings = settings
         self._client = PrometheusClient(settings)
+        super().__init__(settings, self._client.http)
         # Azure's service may answer in another case than it was asked in.
         named = settings.node_label
         self._labels = tuple(dict.fromkeys((named, named.lower()))) if named else NODE_LABELS
@@ -69,37 +58,27 @@ class PrometheusProvider(Provider):
         # The scrape interval of the raw CPU series and the query over them, if there are any; and when to look again.
         self._raw_cpu: tuple[float | None, _Query] | None = None
         self._raw_cpu_expires = 0.0
-        queries = settings.queries
-        scale = 0.01 if queries.unit == "percent" else 1.0
-        self._configured = {name: self._prepare(signal.query) for name, signal in settings.signals.items()}
-        for signal, text in ((CPU, queries.cpu), (MEMORY, queries.memory)):
-            if text:
-                self._configured[signal] = replace(self._prepare(text), scale=scale)
+        self._configured = {
+            signal: replace(self._prepare(text), divisor=divisor)
+            for signal, (text, divisor) in self._own_queries.items()
+        }
 
     async def read(self, request: Request) -> Reading:
+        """A poll first asks for the server's time, and ends its spans there."""
         deadline = time.monotonic() + request.timeout
         timeout = min(request.timeout, self._settings.timeout)
         now = None if request.backfill else await self._client.clock(timeout=timeout)
-
-        async def read_signal(signal: str) -> Answer:
-            span = request.spans[signal]
-            if now is not None:
-                span = Span(now - (span.end - span.start), now)
-            if signal in self._configured:
-                answer = await self._run(self._configured[signal], span, request)
-            else:
-                answer = await self._discover(signal, span, request)
-            if signal == CPU and self._settings.queries.cpu_smoothing:
-                return replace(answer, smoothing=self._settings.queries.cpu_smoothing)
-            return answer
-
-        return Reading(await answer_each(request, read_signal, timeout=deadline - time.monotonic()), now)
+        if now is not None:
+            spans = {signal: Span(now - (span.end - span.start), now) for signal, span in request.spans.items()}
+            request = replace(request, spans=spans)
+        reading = await super().read(replace(request, timeout=deadline - time.monotonic()))
+        return Reading(reading.answers, now)
 
     async def cpu_above(self, share: float, start: float, end: float, step: float, timeout: float) -> list[Series]:
         """The past steps at which nodes used at least this share of their CPU. None until a poll has found a query."""
         if not (query := self._configured.get(CPU) or self._discovered.get(CPU, (None,))[0]):
             return []
-        above = f"({query.text}\n) >= {share / query.scale}"
+        above = f"({query.text}\n) >= {share * query.divisor}"
         found = (await self._client.query_range(above, start, end, step, timeout=timeout)).series
         suffix = self._settings.host_suffix
         return [
@@ -113,9 +92,6 @@ class PrometheusProvider(Provider):
         findings = [await self._check_range(signal, query) for signal, query in queries.items()]
         return [finding for finding in findings if finding]
 
-    async def close(self) -> None:
-        await self._client.close()
-
     def _prepare(self, text: str, *, clock: str | None = None) -> _Query:
         text = self._client.in_cluster(text.strip())
         smoothing = promql.smoothing(text)
@@ -128,8 +104,11 @@ class PrometheusProvider(Provider):
         times = [" or ".join(f"max {self._by} (timestamp({selector}))" for selector in inputs) for inputs in choices]
         return _Query(text, tuple(dict.fromkeys(filter(None, times))) or ("vector(time())",), smoothing)
 
-    async def _discover(self, signal: str, span: Span, request: Request) -> Answer:
-        """Use the built-in query that worked last time, else the first that gives anything."""
+    async def _read(self, signal: str, request: Request) -> Answer:
+        """Use the user's query, else the built-in one that worked last time, else the first that gives anything."""
+        span = request.spans[signal]
+        if signal in self._configured:
+            return await self._run(self._configured[signal], span, request)
         known, expires = self._discovered.get(signal, (None, 0.0))
         if known and (request.backfill or time.monotonic() < expires):
             answer = await self._run(known, span, request)
@@ -220,7 +199,7 @@ class PrometheusProvider(Provider):
             Series(
                 node_names(item.labels, self._labels, self._settings.host_suffix),
                 item.times,
-                item.values if query.scale == 1 else item.values * query.scale,
+                item.values if query.divisor == 1 else item.values / query.divisor,
                 item.labels.get(self._client.cluster_label, ""),
             )
             async for batch in batches(found)

@@ -15,11 +15,11 @@ from prometheus_api_client import PrometheusConnect
 from urllib3.util import Retry
 
 from loadaware.base.arrays import FloatArray
+from loadaware.base.clock import http_date
 from loadaware.base.pacing import batches
 from watcher.providers import promql
-from watcher.providers.base import SourceError
-from watcher.providers.decoding import decode, unexpected
-from watcher.providers.http import Reply, SourceHttp, too_large
+from watcher.providers.base import SourceError, decode, unexpected
+from watcher.providers.http import SourceHttp, too_large
 from watcher.settings import ProviderSettings
 
 DEFAULT_ADDRESS: Final = "http://prometheus-k8s:9090"
@@ -88,12 +88,12 @@ class PrometheusClient:
     def __init__(self, settings: ProviderSettings) -> None:
         self.cluster_label = settings.cluster_label or "cluster"
         self._cluster_name = settings.cluster_name
-        self._http = SourceHttp(settings, DEFAULT_ADDRESS)
-        self._api = PrometheusConnect(self._http.address, session=self._http.session, retry=Retry(0, read=False))
+        self.http = SourceHttp(settings, DEFAULT_ADDRESS)
+        self._api = PrometheusConnect(self.http.address, session=self.http, retry=Retry(0, read=False))
         self._most_values = settings.max_reply_bytes // _BYTES_PER_VALUE
         # The library returns only the series. A hook notes the rest of the reply, for the thread that asked.
         self._noted = threading.local()
-        self._http.session.hooks["response"].append(self._note)
+        self.http.hooks["response"].append(self._note)
 
     def in_cluster(self, query: str) -> str:
         """The query, with every selector narrowed to the configured cluster if there is one."""
@@ -129,14 +129,7 @@ class PrometheusClient:
         return await self._ask(lambda seconds: self._api.custom_query(query, params, seconds), timeout, allow_partial)
 
     async def query_range(
-        self,
-        query: str,
-        start: float,
-        end: float,
-        step: float,
-        *,
-        timeout: float | None = None,
-        allow_partial: bool = False,
+        self, query: str, start: float, end: float, step: float, timeout: float | None = None
     ) -> Result:
         """Values at the multiples of `step`, from `aligned(start)` to `aligned(end)`, or at `end` if it is `start`.
 
@@ -144,27 +137,25 @@ class PrometheusClient:
         Prometheus refuses more than 11,000 steps.
         """
         if start == end:
-            return await self.query(query, time=end, timeout=timeout, allow_partial=allow_partial)
+            return await self.query(query, time=end, timeout=timeout)
         start, end = aligned(start, step), aligned(end, step)
         # The library rounds its own arguments to whole seconds; these take their place.
         params = {"start": f"{start:.3f}", "end": f"{end:.3f}"}
         first, last = datetime.fromtimestamp(start, UTC), datetime.fromtimestamp(end, UTC)
         return await self._ask(
-            lambda seconds: self._api.custom_query_range(query, first, last, f"{step:.3f}", params, seconds),
-            timeout,
-            allow_partial,
+            lambda seconds: self._api.custom_query_range(query, first, last, f"{step:.3f}", params, seconds), timeout
         )
 
     async def close(self) -> None:
-        self._http.close()
+        self.http.close()
 
-    async def _ask(self, send: Callable[[float], Any], timeout: float | None, allow_partial: bool) -> Result:
+    async def _ask(self, send: Callable[[float], Any], timeout: float | None, allow_partial: bool = False) -> Result:
         def ask(seconds: float) -> tuple[Any, str, float | None]:
             return send(seconds), self._noted.partial, self._noted.date
 
         series = []
         try:
-            items, partial, date = await self._http.call(ask, timeout)
+            items, partial, date = await self.http.call(ask, timeout)
             if partial and not allow_partial:
                 raise SourceError(
                     f"the answer is partial: {partial}", fix="Repair the source's stores.", transient=True
@@ -172,13 +163,12 @@ class PrometheusClient:
             async for batch in batches(msgspec.convert(items or [], list[Any])):
                 series += _series(msgspec.convert(batch, list[_Item]))
         except (ValueError, RecursionError) as error:
-            raise unexpected(self._http.session.redact(str(error))) from None
+            raise unexpected(self.http.redact(str(error))) from None
         return Result(series, partial, date)
 
     def _note(self, response: requests.Response, **_: Any) -> None:
-        reply = Reply.of(response)
-        envelope = decode(reply.body, _Envelope)
-        redact = self._http.session.redact
+        envelope = decode(response.content, _Envelope)
+        redact = self.http.redact
         if envelope.status != "success" or envelope.data is None:
             raise SourceError(f"the query failed: {redact(envelope.error) or 'no reason given'}", check="query")
         if envelope.data.result_type not in ("vector", "matrix"):
@@ -190,8 +180,8 @@ class PrometheusClient:
         # Remarks on the query's style say nothing about missing data.
         warnings = [warning for warning in envelope.warnings or () if not warning.startswith("PromQL ")]
         self._noted.partial = redact("; ".join(warnings)) or ("isPartial is set" if envelope.is_partial else "")
-        self._noted.date = reply.date
-        if reply.body.count(b",") > self._most_values:
+        self._noted.date = http_date(response.headers.get("Date", ""))
+        if response.content.count(b",") > self._most_values:
             raise too_large(f"has more than {self._most_values} values")
 
 

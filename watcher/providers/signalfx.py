@@ -2,16 +2,13 @@
 
 import json
 import math
-import time
-from dataclasses import dataclass, field
 from typing import Any, Final
 
 import msgspec
 
 from loadaware.base.pacing import paced
-from watcher.providers.base import Answer, Provider, Reading, Request, Series, Span, answer_each, node_names
-from watcher.providers.decoding import decode
-from watcher.providers.http import SourceHttp
+from watcher.providers.base import Answer, Request, Series, Span, decode, node_names
+from watcher.providers.http import QueryProvider, SourceHttp
 from watcher.settings import ProviderSettings
 from watcher.snapshot import CPU, MEMORY
 
@@ -22,7 +19,6 @@ _NODE_DIMENSIONS: Final = ("k8s.node.name", "kubernetes_node", "host.name", "hos
 _CLUSTER_DIMENSIONS: Final = ("k8s.cluster.name", "cluster", "kubernetes_cluster")
 _METRICS: Final = {CPU: "cpu.utilization", MEMORY: "memory.utilization"}
 _MOST_SERIES: Final = 10_000
-_LONGEST_LOOKUP_PAUSE: Final = 60.0
 _AUTH_FIX: Final = (
     "Check that the token has the API scope, and that metricProvider.address is that of its realm, such as "
     "https://api.eu0.signalfx.com: a token is valid in one realm only, and the default address is us0's."
@@ -45,43 +41,22 @@ class _Page(msgspec.Struct):
     count: int | None = None
 
 
-@dataclass
-class _Directory:
-    """Data comes by series id only, so the node and cluster of each id are looked up once and kept."""
-
-    known: dict[str, tuple[tuple[str, ...], str]] = field(default_factory=dict)
-    # A new series may be listed only some time after its first data. The pause between look-ups grows with that time.
-    not_found: set[str] = field(default_factory=set)
-    missed_since: float = 0.0
-    retry_at: float = 0.0
+# Data comes by series id only. For each id: what it says about its node, and its cluster.
+_Directory = dict[str, tuple[tuple[str, ...], str]]
 
 
-class SignalFxProvider(Provider):
+class SignalFxProvider(QueryProvider):
     name = "SignalFx"
 
     def __init__(self, settings: ProviderSettings) -> None:
-        self.signals = (CPU, MEMORY, *settings.signals)
-        self.signal_types = settings.signal_types
-        self._settings = settings
-        self._http = SourceHttp(settings, DEFAULT_ADDRESS, token_header="X-SF-Token", auth_fix=_AUTH_FIX)
+        http = SourceHttp(settings, DEFAULT_ADDRESS, token_header="X-SF-Token", auth_fix=_AUTH_FIX)
+        super().__init__(settings, http, default_unit="percent")
         self._node_dimensions = (settings.node_label,) if settings.node_label else _NODE_DIMENSIONS
         self._cluster_dimensions = (settings.cluster_label,) if settings.cluster_label else _CLUSTER_DIMENSIONS
-        self._date: float | None = None
-        self._directories = {signal: _Directory() for signal in self.signals}
+        self._directories: dict[str, _Directory] = {signal: {} for signal in self.signals}
         # For each signal, the queries to try. The one that last gave data comes first.
-        self._queries = {name: [signal.query] for name, signal in settings.signals.items()}
-        self._divisors = dict.fromkeys(settings.signals, 1)
-        for signal, text in ((CPU, settings.queries.cpu), (MEMORY, settings.queries.memory)):
-            self._queries[signal] = [text] if text else self._built_in(_METRICS[signal])
-            self._divisors[signal] = 1 if text and settings.queries.unit == "ratio" else 100
-
-    async def read(self, request: Request) -> Reading:
-        self._date = None
-        answers = await answer_each(request, lambda signal: self._read(signal, request))
-        return Reading(answers, self._date)
-
-    async def close(self) -> None:
-        self._http.close()
+        self._queries = {signal: self._built_in(metric) for signal, metric in _METRICS.items()}
+        self._queries |= {signal: [text] for signal, (text, _) in self._own_queries.items()}
 
     def _built_in(self, metric: str) -> list[str]:
         settings = self._settings
@@ -96,7 +71,7 @@ class SignalFxProvider(Provider):
 
     async def _read(self, signal: str, request: Request) -> Answer:
         queries = self._queries[signal]
-        settled = request.backfill and self._directories[signal].known
+        settled = request.backfill and self._directories[signal]
         for query in queries[:1] if settled else queries:
             answer = await self._run(signal, query, request.spans[signal])
             if answer.series or answer.partial:
@@ -107,45 +82,40 @@ class SignalFxProvider(Provider):
     async def _run(self, signal: str, query: str, span: Span) -> Answer:
         # At the finest resolution each point is one report of the agent, at its own time.
         params = {"startMs": int(span.start * 1000), "endMs": math.ceil(span.end * 1000), "resolution": 1000}
-        reply = await self._http.fetch("/v1/timeserieswindow", {"query": query, **params})
-        window = decode(reply.body, _Window)
-        self._date, data = reply.date, window.data or {}
-        directory = self._directories[signal]
-        unknown = data.keys() - directory.known.keys()
-        now = time.monotonic()
-        if unknown - directory.not_found:
-            directory.missed_since = directory.retry_at = now
-        if unknown and now >= directory.retry_at:
-            directory.known = await self._look_up(query)
-            directory.not_found = unknown = data.keys() - directory.known.keys()
-            directory.retry_at = now + min((now - directory.missed_since) / 2, _LONGEST_LOOKUP_PAUSE)
+        window = decode(await self._http.fetch("/v1/timeserieswindow", {"query": query, **params}), _Window)
+        data, directory = window.data or {}, self._directories[signal]
+        # A new series may be listed only some time after its first data, so we ask again until it is.
+        if data.keys() - directory.keys():
+            directory = self._directories[signal] = await self._look_up(query)
+        unknown = data.keys() - directory.keys()
 
-        series, divisor = [], self._divisors[signal]
+        series = []
+        _, divisor = self._own_queries.get(signal, (query, 100))
         async for series_id, raw in paced(data.items()):
             points = [
                 (at, value)
                 for at, value in decode(raw, list[tuple[float, float | None]], strict=False)
                 if value is not None
             ]
-            if points and series_id in directory.known:
-                names, cluster = directory.known[series_id]
+            if points and series_id in directory:
+                names, cluster = directory[series_id]
                 series.append(Series(names, [at / 1000 for at, _ in points], [v / divisor for _, v in points], cluster))
         partial = ""
         if window.errors:
-            partial = self._http.session.redact(str(window.errors))
+            partial = self._http.redact(str(window.errors))
         elif len(data) >= _MOST_SERIES:
             partial = f"SignalFx gives at most {_MOST_SERIES} series; narrow the query with clusterName"
         elif unknown and not series:
             partial = f"SignalFx does not list the dimensions of {len(unknown)} series"
         return Answer(series, query, partial=partial)
 
-    async def _look_up(self, query: str) -> dict[str, tuple[tuple[str, ...], str]]:
+    async def _look_up(self, query: str) -> _Directory:
         known = {}
         offset, count = 0, 1
         while offset < min(count, _MOST_SERIES):
             # All at once if the server allows, since `offset` is not in this call's specification.
             params = {"limit": _MOST_SERIES - offset, "offset": offset}
-            page = decode((await self._http.fetch("/v2/metrictimeseries", {"query": query, **params})).body, _Page)
+            page = decode(await self._http.fetch("/v2/metrictimeseries", {"query": query, **params}), _Page)
             if not page.results:
                 break
             async for raw in paced(page.results):
