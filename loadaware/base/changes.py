@@ -9,19 +9,17 @@ class Changes:
 
     def __init__(self) -> None:
         self.waiters: set[asyncio.Event] = set()
+        self._count = 0
 
     def announce(self) -> None:
+        self._count += 1
         for waiter in self.waiters:
             waiter.set()
 
     async def next(self) -> None:
         """Wait for the next announcement."""
-        changed = asyncio.Event()
-        self.waiters.add(changed)
-        try:
-            await changed.wait()
-        finally:
-            self.waiters.discard(changed)
+        seen = self._count
+        await until(lambda: self._count > seen, self)
 
 
 async def until(condition: Callable[[], object], *sources: Changes, timeout: float | None = None) -> bool:

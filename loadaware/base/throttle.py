@@ -25,7 +25,7 @@ class Throttle:
     def __init__(self) -> None:
         self._turn = asyncio.Lock()
         self._waiting = 0
-        self._rest_until = self._started = 0.0
+        self._started = 0.0
 
     async def __aenter__(self) -> None:
         if self._waiting >= _MOST_WAITING:
@@ -33,19 +33,13 @@ class Throttle:
         self._waiting += 1
         try:
             await self._turn.acquire()
-            try:
-                await asyncio.sleep(self._rest_until - perf_counter())
-            except asyncio.CancelledError:
-                self._turn.release()
-                raise
         finally:
             self._waiting -= 1
         self._started = perf_counter()
 
     async def __aexit__(self, *_: object) -> None:
-        now = perf_counter()
-        self._rest_until = now + min((now - self._started) * _REST_FACTOR, _LONGEST_REST)
-        self._turn.release()
+        rest = min((perf_counter() - self._started) * _REST_FACTOR, _LONGEST_REST)
+        asyncio.get_running_loop().call_later(rest, self._turn.release)
 
 
 async def encode_in_slices(items: Iterable[object]) -> msgspec.Raw:
