@@ -45,8 +45,8 @@ class Outcome:
     unmatched: list[str]
     ambiguous: dict[str, str]
     wrong_unit: bool
-    # For each reason, one dropped sample: node, time, value.
-    dropped: dict[str, tuple[str, float, float]]
+    # For each reason, the node and value of one dropped sample.
+    dropped: dict[str, tuple[str, float]]
     highest: float
 
 
@@ -73,9 +73,6 @@ class Feed:
     def is_share(self) -> bool:
         return self.signal in (CPU, MEMORY)
 
-    def start_over(self) -> None:
-        self._started = False
-
     def expect_new_nodes(self, total: int) -> None:
         """A new node's newest sample may be older than any other's. In a large cluster, some node's is as old."""
         if total < _LARGE_CLUSTER:
@@ -86,7 +83,7 @@ class Feed:
         self._polls += 1
         start = now - self.lookback
         alive = newest > start
-        if self._started and alive.any() and (alive.all() or self._polls % _WIDE_EVERY):
+        if alive.any() and (alive.all() or self._polls % _WIDE_EVERY):
             start = max(start, min(float(newest[alive].min()), now) - _OVERLAP)
         return Span(start, now)
 
@@ -94,8 +91,7 @@ class Feed:
         """After a poll, work out what history is missing, from each node's newest time before and after it."""
         oldest = span.end - self.keep
         if not self._started:
-            self.gaps, self._behind = [Gap(oldest, span.start + _OVERLAP)], {}
-            self._started = True
+            self.gaps, self._started = [Gap(oldest, span.start + _OVERLAP)], True
         else:
             for row in np.flatnonzero((after > before) & (before < span.start)).tolist():
                 self._behind[names[row]] = min(before[row], self._behind.get(names[row], math.inf))

@@ -73,10 +73,10 @@ def _values(feed: Feed, outcome: Outcome) -> Iterator[Finding]:
         yield Finding("clock", False, message, "Run NTP on the nodes and on the metrics source.")
     example = outcome.dropped.get("out_of_range") or outcome.dropped.get("not_finite")
     if outcome.wrong_unit and example:
-        message = f"{signal}: dropping all values, since most are not shares of 0-1, such as {example[2]:g}"
+        message = f"{signal}: dropping all values, since most are not shares of 0-1, such as {example[1]:g}"
         yield Finding("units", False, message, unit_fix)
     elif example:
-        message = f"{signal}: dropping impossible values, such as {example[2]:g} for {listing(example[:1])}"
+        message = f"{signal}: dropping impossible values, such as {example[1]:g} for {listing(example[:1])}"
         yield Finding("units", False, message, "Check that node's exporter, and the query.")
     elif signal == MEMORY and 0 < outcome.highest < 0.01:
         yield Finding("units", False, f"{signal}: every node reads under 1%, so the unit is likely wrong", unit_fix)

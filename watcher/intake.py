@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Final
+from typing import Final, NamedTuple
 
 import msgspec
 import numpy as np
@@ -29,8 +29,7 @@ class Joined:
     ambiguous: dict[str, str] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
-class Samples:
+class Samples(NamedTuple):
     nodes: IntArray
     times: FloatArray
     values: FloatArray
@@ -128,6 +127,6 @@ def clean(samples: Samples, *, share: bool, newest_allowed: float) -> Cleaned:
         outside, good = outside | good, np.zeros_like(good)
     kept = samples.where(good)
     if share:
-        kept = Samples(kept.nodes, kept.times, kept.values.clip(0, 1))
+        kept = kept._replace(values=kept.values.clip(0, 1))
     masks = (~finite, outside, future)
     return Cleaned(kept, {why: samples.where(mask) for why, mask in zip(DROP_REASONS, masks, strict=True)}, wrong_unit)

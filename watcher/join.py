@@ -1,7 +1,7 @@
 """Which node a series belongs to. A series that could belong to two belongs to neither."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Final
 
 import msgspec
@@ -61,12 +61,10 @@ def _look_up(table: _Table, hosts: Sequence[str]) -> tuple[str, ...]:
 
 
 class NodeIndex:
-    def __init__(self, nodes: Iterable[NodeIdentity] = ()) -> None:
+    def __init__(self) -> None:
         self._by_name: _Table = {}
         self._by_address: _Table = {}
         self._by_short_name: _Table = {}
-        for node in nodes:
-            self.add(node)
 
     def add(self, node: NodeIdentity) -> None:
         for table, key in self._entries(node):

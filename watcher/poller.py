@@ -53,6 +53,7 @@ class Watcher:
         self._budget = max(0.9 * poll_interval, _SHORTEST_BUDGET)
         self._clock = clock
         self._retention = retention
+        self._clock_lead = clock() - time.monotonic()
         self._start_afresh()
         self._telemetry = Telemetry(provider.signals)
         self.collector = self._telemetry.registry
@@ -60,7 +61,6 @@ class Watcher:
         self._subscribers: list[Callable[[Snapshot], None]] = []
         self._nodes: Mapping[str, NodeIdentity] | None = None
         self._polling = asyncio.Lock()
-        self._poll_now = asyncio.Event()
         # For each signal, the time before which the source asked not to be called, and how it said so.
         self._throttled: dict[str, tuple[float, SourceError]] = {}
         self._findings: list[Finding] = []
@@ -72,11 +72,7 @@ class Watcher:
 
     def set_nodes(self, nodes: Iterable[NodeIdentity]) -> None:
         """Name the cluster's nodes. It takes effect at the next poll."""
-        by_name = {node.name: node for node in nodes}
-        if by_name != self._nodes:
-            if not self._nodes:
-                self._poll_now.set()
-            self._nodes = by_name
+        self._nodes = {node.name: node for node in nodes}
 
     @property
     def healthy(self) -> bool:
@@ -110,12 +106,13 @@ class Watcher:
         """Read what is new, then as much missing history as fits in the poll. A source's faults become findings."""
         async with self._polling:
             started = time.monotonic()
-            self._poll_now.clear()
             self._telemetry.polls.inc()
-            if self._clock_was_set_back():
+            lead_before, self._clock_lead = self._clock_lead, self._clock() - started
+            # Old samples would pass for fresh. A step forward needs no care: it only makes them look older.
+            if self._clock_lead < lead_before - TOLERANCE:
                 log.warning("the clock was set back, so the windows are read again")
                 self._start_afresh()
-            if self._nodes is not None and self._nodes is not self._store.nodes:
+            if self._nodes is not None and self._nodes != self._store.nodes:
                 await self._store.set_nodes(self._nodes)
             await self._read_live(started + self._budget)
             await self._backfill(started + self._budget)
@@ -131,9 +128,7 @@ class Watcher:
         while True:
             due = time.monotonic() + self._poll_interval
             await self.poll()
-            with suppress(TimeoutError):
-                async with asyncio.timeout(due - time.monotonic()):
-                    await self._poll_now.wait()
+            await asyncio.sleep(due - time.monotonic())
 
     async def _keep_diagnosing(self) -> None:
         await self.polled.wait()
@@ -147,12 +142,6 @@ class Watcher:
             self.provider.signals, retention=self._retention, stale_after=self.stale_after, lookback=lookback
         )
         self._source_clock = RemoteClock()
-        self._clock_lead = self._clock() - time.monotonic()
-
-    def _clock_was_set_back(self) -> bool:
-        """Old samples would then pass for fresh. A step forward needs no care: it only makes them look older."""
-        before, self._clock_lead = self._clock_lead, self._clock() - time.monotonic()
-        return self._clock_lead < before - TOLERANCE
 
     async def _read_live(self, deadline: float) -> None:
         store, clock = self._store, self._source_clock

@@ -16,7 +16,6 @@ from loadaware.base.kube.errors import KubeError
 from loadaware.base.problems import Problems
 from loadaware.base.serving import listening
 from watcher.api import routes
-from watcher.join import NodeIdentity
 from watcher.nodes import list_nodes
 from watcher.poller import Watcher
 from watcher.providers import make_provider
@@ -39,7 +38,7 @@ async def serve_watcher(
 ) -> None:
     """Serve until cancelled. Raises KubeError or OSError if it cannot start.
 
-    Series are joined to the cluster's nodes with `join_nodes`; otherwise they keep their names.
+    Series are joined to the cluster's nodes with `join_nodes` or metrics-server; otherwise they keep their names.
     """
     async with AsyncExitStack() as stack:
         kube = None
@@ -52,7 +51,9 @@ async def serve_watcher(
         log.info("serving metrics from %s on http://%s:%d/watcher", settings.type, listen[0], port)
         async with asyncio.TaskGroup() as tasks:
             node_faults: list[Finding] = []
-            if kube and join_nodes:
+            if kube:
+                # The first poll waits for the nodes, so that no series is served under another name.
+                await _share_nodes(kube, watcher, node_faults)
                 tasks.create_task(_follow_nodes(kube, watcher, poll_interval, node_faults), name="nodes")
             tasks.create_task(Problems(lambda: [*watcher.findings(), *node_faults]).run(), name="problems")
             tasks.create_task(watcher.run(), name="watcher")
@@ -79,12 +80,14 @@ def _application(watcher: Watcher) -> web.Application:
 
 async def _follow_nodes(kube: KubeApi, watcher: Watcher, poll_interval: float, faults: list[Finding]) -> None:
     """List the nodes for every poll, so that a new one is not kept waiting; less often where the list is long."""
-    nodes: list[NodeIdentity] = []
     while True:
-        try:
-            nodes = await list_nodes(kube)
-            watcher.set_nodes(nodes)
-            faults.clear()
-        except KubeError as error:
-            faults[:] = [Finding("watch", False, f"cannot list nodes, so the join is out of date: {error}")]
-        await asyncio.sleep(max(poll_interval, min(len(nodes) * _SECONDS_PER_NODE, _LONGEST_PAUSE)))
+        await asyncio.sleep(max(poll_interval, min(len(watcher.snapshot.names) * _SECONDS_PER_NODE, _LONGEST_PAUSE)))
+        await _share_nodes(kube, watcher, faults)
+
+
+async def _share_nodes(kube: KubeApi, watcher: Watcher, faults: list[Finding]) -> None:
+    try:
+        watcher.set_nodes(await list_nodes(kube))
+        faults.clear()
+    except KubeError as error:
+        faults[:] = [Finding("watch", False, f"cannot list nodes, so the join is out of date: {error}")]

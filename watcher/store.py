@@ -44,10 +44,8 @@ class SampleStore:
             self._index.remove(node)
         async for node in paced(new):
             self._index.add(node)
-        for feed in self.feeds.values():
-            if self.nodes is None:
-                feed.start_over()
-            elif new:
+        if new:
+            for feed in self.feeds.values():
                 feed.expect_new_nodes(len(nodes))
         self.nodes = nodes
         # Samples that came under a name before its node was known, or made again, may be another machine's.
@@ -68,25 +66,15 @@ class SampleStore:
         self, feed: Feed, answer: Answer, span: Span, clock: RemoteClock, newest_allowed: float
     ) -> dict[str, int]:
         """Take in a poll's answer, and return the numbers of samples newly dropped, by reason."""
-        joined = await self._join(answer, newest_allowed)
+        joined = await self._by_node(feed, answer, newest_allowed)
         names = self.windows.names
         samples = await self._samples(joined.by_node, clock)
         cleaned = await asyncio.to_thread(clean, samples, share=feed.is_share, newest_allowed=newest_allowed)
         good, dropped = feed.screen(cleaned, names, span.end)
         before = self.windows.newest(feed.signal)
-        await asyncio.to_thread(
-            self.windows.add,
-            feed.signal,
-            good.nodes,
-            good.times,
-            good.values,
-            offset=clock.offset,
-            revise=answer.provisional,
-        )
+        await asyncio.to_thread(self.windows.add, feed.signal, *good, offset=clock.offset, revise=answer.provisional)
         after = self.windows.newest(feed.signal)
         feed.note_coverage(span, before, after, names)
-        if answer.series:
-            self.windows.set_smoothing(feed.signal, min(max(answer.smoothing, 0), _LONGEST_SMOOTHING))
         if answer.series and answer.series[0].summary:
             feed.summaries = feed.summaries or {}
             async for row in paced(good.nodes[good.times >= after[good.nodes]].tolist()):
@@ -94,7 +82,7 @@ class SampleStore:
                 if summary and all(math.isfinite(mean) for mean, _ in summary):
                     feed.summaries[names[row]] = summary
         examples = {
-            reason: (names[bad.nodes[at]], float(bad.times[at]), float(bad.values[at]))
+            reason: (names[bad.nodes[at]], float(bad.values[at]))
             for reason, bad in cleaned.dropped.items()
             if len(bad.nodes)
             for at in [np.abs(bad.values).argmax()]
@@ -113,18 +101,16 @@ class SampleStore:
 
     async def take_history(self, feed: Feed, answer: Answer, span: Span, clock: RemoteClock) -> None:
         """Take in a chunk of the feed's first gap."""
-        by_node = (await self._join(answer, span.end)).by_node
+        by_node = (await self._by_node(feed, answer, span.end)).by_node
         if (wanted := feed.gaps[0].nodes) is not None:
             by_node = {node: by_node[node] for node in wanted if node in by_node}
         samples = await self._samples(by_node, clock)
 
         def add() -> None:
             good = clean(samples, share=feed.is_share, newest_allowed=span.end).good
-            self.windows.add(feed.signal, good.nodes, good.times, good.values, offset=clock.offset, backfill=True)
+            self.windows.add(feed.signal, *good, offset=clock.offset, backfill=True)
 
         await asyncio.to_thread(add)
-        if answer.series:
-            self.windows.set_smoothing(feed.signal, min(max(answer.smoothing, 0), _LONGEST_SMOOTHING))
         feed.chunk_done(span)
 
     def snapshot(self, now: float, offset: float) -> Snapshot:
@@ -136,7 +122,10 @@ class SampleStore:
             signals[signal] = self.feeds[signal].with_summaries(dated, snapshot.names, now)
         return replace(snapshot, signals=signals, created_at=self._created_at)
 
-    async def _join(self, answer: Answer, newest_allowed: float) -> Joined:
+    async def _by_node(self, feed: Feed, answer: Answer, newest_allowed: float) -> Joined:
+        """Join the series to nodes, and note how long they average over."""
+        if answer.series:
+            self.windows.set_smoothing(feed.signal, min(max(answer.smoothing, 0), _LONGEST_SMOOTHING))
         if self.nodes is not None:
             return await join(answer.series, self._index.match, newest_allowed)
         joined = await join(answer.series, lambda names: Match(tuple(names[:1])), newest_allowed)

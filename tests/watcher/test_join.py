@@ -4,7 +4,15 @@ from hypothesis import strategies as st
 
 from watcher.join import NodeIdentity, NodeIndex
 
-INDEX = NodeIndex(
+
+def index_of(nodes):
+    index = NodeIndex()
+    for node in nodes:
+        index.add(node)
+    return index
+
+
+INDEX = index_of(
     [
         NodeIdentity("n1", ("10.0.0.1", "fd00::1", "N1.corp.example", "n1")),
         NodeIdentity("n2", ("10.0.0.2", "192.168.0.1")),
@@ -44,13 +52,13 @@ def test_match(names, expected):
 
 @given(st.lists(st.lists(st.sampled_from("ab"), min_size=1, max_size=3).map(".".join), min_size=1, unique=True))
 def test_a_nodes_own_name_always_finds_it_alone(names):
-    index = NodeIndex(NodeIdentity(name, tuple(names)) for name in names)
+    index = index_of(NodeIdentity(name, tuple(names)) for name in names)
     assert [index.match([f"{name}:9100"]).nodes for name in names] == [(name,) for name in names]
 
 
 def test_a_removed_node_leaves_no_trace():
     gone = NodeIdentity("a.dc2", ("10.0.0.1", "10.0.0.2"))
-    index = NodeIndex([NodeIdentity("a.dc1", ("10.0.0.1",)), gone])
+    index = index_of([NodeIdentity("a.dc1", ("10.0.0.1",)), gone])
     index.remove(gone)
     found = [index.match([name]).nodes for name in ("a", "10.0.0.1", "a.dc2", "10.0.0.2")]
     assert found == [("a.dc1",), ("a.dc1",), (), ()]

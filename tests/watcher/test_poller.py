@@ -364,20 +364,6 @@ async def test_run_outlives_a_provider_that_breaks_and_tells_subscribers_each_ti
     assert "s3cret" not in str(watcher.findings())
 
 
-async def test_the_first_list_of_nodes_is_not_kept_waiting_for_the_next_poll():
-    world = World()
-    world.add("10.0.0.1:9100", 0.4)
-    watcher = Watcher(world.source, poll_interval=3600, stale_after=120, clock=world.ours)
-    snapshots = asyncio.Queue()
-    watcher.subscribe(snapshots.put_nowait)
-    running = asyncio.create_task(watcher.run())
-    await snapshots.get()
-    watcher.set_nodes([NodeIdentity("n1", ("10.0.0.1",))])
-    await snapshots.get()
-    running.cancel()
-    assert latest(watcher) == {"n1": 0.4}
-
-
 async def test_a_node_made_again_under_its_name_has_none_of_the_old_machines_samples():
     world = World()
     world.watcher.set_nodes([NodeIdentity(name, created_at=world.ours.now - 3600) for name in ("again", "same")])

@@ -30,7 +30,8 @@ async def source(request, serve):
 
 async def test_gives_shares_with_their_true_times(source, watch):
     source.set("ip-10-0-1-5.ec2.internal", 0.25, 0.75, ages=[60])
-    for known in (nodes("ip-10-0-1-5.ec2.internal"), None):
+    listed = nodes("ip-10-0-1-5.ec2.internal")
+    for known in [listed] if source.type == "KubernetesMetricsServer" else [listed, None]:
         watcher = await watch(source, known)
         await watcher.poll()
         assert latest(watcher) == pytest.approx({"ip-10-0-1-5.ec2.internal": 0.25})

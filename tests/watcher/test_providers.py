@@ -136,16 +136,12 @@ async def test_datadog_needs_both_keys(serve, watch):
     assert "appKey" in faults(watcher, "auth")[0]
 
 
-async def test_metrics_server_lists_nodes_in_pages_when_nobody_names_them(serve, watch):
+async def test_metrics_server_without_a_list_of_nodes_names_the_right_to_grant(serve, watch):
     source = await serve(FakeMetricsServer())
-    for number in range(600):
-        source.set(f"n{number}", 0.5)
+    source.set("n1", 0.5)
     watcher = await watch(source)
-    for _ in range(2):
-        await watcher.poll()
-    assert list(latest(watcher).values()) == [0.5] * 600
-    assert sum(request.path == "/api/v1/nodes" for request in source.requests) == 2
-    assert watcher.snapshot.signals[CPU].smoothing == 20.05
+    await watcher.poll()
+    assert "Grant get and list on nodes" in faults(watcher, "auth")[0]
 
 
 async def test_metrics_server_drops_only_the_node_with_a_bad_entry(serve, watch):
