@@ -3,18 +3,16 @@
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Final, Literal, Self
-from urllib.parse import urlsplit
+from typing import Annotated, Any, ClassVar, Final, Literal, Self
 
 from pydantic import AfterValidator, Field, SecretStr, model_validator
-from pydantic.alias_generators import to_camel
 
 from loadaware.base.kube import SERVICE_ACCOUNT
-from loadaware.base.settings import Duration, Settings
+from loadaware.base.settings import Duration, Section, Settings, is_base_url
 from watcher.snapshot import CPU, MEMORY
 
 
-def header_secret(secret: SecretStr) -> SecretStr:
+def _header_secret(secret: SecretStr) -> SecretStr:
     """Trim a value that is sent in a header. HTTP libraries quote the values they refuse, so refuse those here."""
     text = secret.get_secret_value().strip()
     if not (text.isascii() and text.isprintable()):
@@ -22,7 +20,7 @@ def header_secret(secret: SecretStr) -> SecretStr:
     return SecretStr(text)
 
 
-HeaderSecret = Annotated[SecretStr, AfterValidator(header_secret)]
+HeaderSecret = Annotated[SecretStr, AfterValidator(_header_secret)]
 HeaderName = Annotated[str, Field(pattern=r"^[A-Za-z0-9!#$%&'*+.^_`|~-]+$")]
 SignalName = Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9_-]{0,62}$")]
 LabelName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_./-]*$")]
@@ -68,12 +66,8 @@ class SignalSettings(Settings):
     """One more per-node query. Its values keep the query's own unit."""
 
     query: Query
-    overload_threshold: float | None = Field(
-        default=None, description="The overload filter rejects a node whose newest value is above this"
-    )
-    type: Literal["Bandwidth", "Storage", "Energy"] | None = Field(
-        default=None, description="The type shown in /watcher. Default: the signal's name"
-    )
+    overload_threshold: float | None = Field(None, description="Overload rejects a node whose newest value is higher")
+    type: Literal["Bandwidth", "Storage", "Energy"] | None = Field(None, description="Its name in `/watcher`")
 
 
 def _pressure(resource: str, threshold: float) -> dict[str, Any]:
@@ -94,8 +88,11 @@ def _completed(name: str, given: object) -> object:
     return given
 
 
-class ProviderSettings(Settings):
+class ProviderSettings(Section):
     """Where node metrics come from. A superset of Trimaran's `metricProvider`."""
+
+    # Go programs and Helm templates write an unset field as an empty string.
+    empty: ClassVar[tuple[object, ...]] = (None, "")
 
     type: ProviderType = Field("KubernetesMetricsServer", description="`Prometheus` if there is an `address`")
     address: str | None = Field(None, description="Base URL. Else `http://prometheus-k8s:9090`, or the vendor's")
@@ -127,16 +124,14 @@ class ProviderSettings(Settings):
     def _fill_in_type(cls, data: Any) -> Any:
         if not isinstance(data, Mapping):
             return data
-        # Go programs and Helm templates write an unset field as an empty string.
-        data = {key: value for key, value in data.items() if value != "" or key not in _BLANK_MEANS_UNSET}
-        if isinstance(address := data.get("address"), str):
-            data.setdefault("type", "Prometheus")
-            address = address.strip().rstrip("/")
+        data = dict(data)
+        if isinstance(address := data.get("address"), str) and address:
+            data["type"] = data.get("type") or "Prometheus"
+            address = address.strip().rstrip("/") or address
             if data["type"] == "Datadog" and "://" not in address:
                 address = f"https://api.{address.removeprefix('api.')}"
             data["address"] = address
-        # A file may leave the type to --prometheus.
-        if data.get("type", "Prometheus") == "Prometheus" and isinstance(signals := data.get("signals"), Mapping):
+        if (data.get("type") or "Prometheus") == "Prometheus" and isinstance(signals := data.get("signals"), Mapping):
             data["signals"] = {name: _completed(name, given) for name, given in signals.items()}
         return data
 
@@ -165,12 +160,7 @@ class ProviderSettings(Settings):
             return
         if "@" in self.address or "?" in self.address or "#" in self.address:
             raise ValueError("address must hold no credentials, query or fragment; use basicAuth, token or params")
-        try:
-            url = urlsplit(self.address)
-            usable = url.scheme in ("http", "https") and url.hostname and url.port != 0
-        except ValueError:
-            usable = False
-        if not usable or not self.address.isprintable() or " " in self.address:
+        if not is_base_url(self.address):
             raise ValueError("address must be an http or https URL, such as http://prometheus.monitoring:9090")
 
     def _check_credentials(self) -> None:
@@ -181,10 +171,6 @@ class ProviderSettings(Settings):
         if self.basic_auth and (self.token or self.token_file) and self.type in ("Prometheus", "LoadWatcher"):
             raise ValueError("basicAuth and a token both need the Authorization header; set only one")
 
-
-_BLANK_MEANS_UNSET: Final = frozenset(
-    spelling for name in ProviderSettings.model_fields for spelling in (name, to_camel(name))
-)
 
 _VARIABLES: Final = {
     "METRICS_PROVIDER_NAME": "type",

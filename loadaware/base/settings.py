@@ -1,8 +1,9 @@
-"""The base of all configuration models, and durations."""
+"""The base of all configuration models, durations and URLs."""
 
 import math
 from contextlib import suppress
 from typing import Annotated, Any, ClassVar, Final, Literal
+from urllib.parse import urlsplit
 
 import durationpy
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
@@ -36,6 +37,16 @@ def parse_duration(text: str) -> float:
     if not 0 < seconds <= _LONGEST_DURATION:
         raise ValueError(f"{text[:64]!r} is not a positive duration such as 15s, 1h30m or 3d")
     return seconds
+
+
+def is_base_url(text: str) -> bool:
+    """Whether this is an http or https URL that a path can be appended to."""
+    try:
+        url = urlsplit(text)
+        has_server = url.scheme in ("http", "https") and bool(url.hostname) and url.port != 0
+    except ValueError:
+        return False
+    return has_server and text.isprintable() and not any(mark in text for mark in " ?#")
 
 
 def _to_seconds(value: object) -> object:

@@ -1,13 +1,13 @@
 """Splits a KubeSchedulerConfiguration into our part and the stock scheduler's."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Final
 
 from pydantic import ConfigDict, Field
 
 from loadaware.base.errors import ConfigError, validate
 from loadaware.base.settings import Section
-from loadaware.config.model import PluginConfig, Plugins, PluginSet, ProfileSettings
+from loadaware.config.model import PluginConfig, PluginEntry, Plugins, PluginSet, ProfileSettings
 from loadaware.config.profiles import Dialect, resolve_profile, unused_arguments
 from loadaware.config.steering import SchedulerName
 from loadaware.core.cluster.records import DEFAULT_SCHEDULER
@@ -42,8 +42,8 @@ _RETIRED_ARGUMENTS: Final = {
     "NodeResourceTopologyMatch": ("kubeconfigpath", "masteroverride", "namespaces"),
 }
 # Upstream's plugins replace the stock ones at these points. Ours work from outside, and need the stock ones there.
-_NEVER_DISABLED: Final = ("queueSort", "bind", "PrioritySort", "DefaultBinder")
-_NEEDED_FOR_TOLERATION: Final = ("postFilter", "DefaultPreemption")
+_NEVER_DISABLED: Final = {"queueSort": "PrioritySort", "bind": "DefaultBinder"}
+_NEEDED_FOR_TOLERATION: Final = {"postFilter": "DefaultPreemption"}
 # By stock plugin: the arguments that change its scores, and their defaults.
 _SCORING_ARGUMENTS: Final[dict[str, dict[str, object]]] = {
     "InterPodAffinity": {"hardPodAffinityWeight": 1, "ignorePreferredTermsOfExistingPods": False},
@@ -78,15 +78,8 @@ class _File(Section):
     extenders: list[dict[str, Any]] = Field(default_factory=list)
 
 
-@dataclass(frozen=True)
-class Split:
-    profiles: list[ProfileSpec]
-    # A KubeSchedulerConfiguration without our plugins, which `scheduler-config` builds on.
-    stock: dict[str, Any]
-    notes: list[str]
-
-
-def split(document: dict[str, Any]) -> Split:
+def split(document: dict[str, Any]) -> tuple[list[ProfileSpec], list[str], dict[str, Any]]:
+    """Our profiles, notes for the user, and the file without our plugins, which `scheduler-config` builds on."""
     file = validate(_File, document)
     profiles = file.profiles or [_Profile()]
     stock = {key: document[key] for key in _CARRIED_KEYS if document.get(key) is not None}
@@ -111,7 +104,7 @@ def split(document: dict[str, Any]) -> Split:
         if unknown and spec.points["score"]:
             notes.append(f"{path}: kube-scheduler will choose among the safe nodes, because {unknown}")
         notes += [*_profile_notes(profile, foreign, path), *unused_arguments(ours, spec, path, foreign)]
-    return Split(specs, stock | {"profiles": list(map(_stock_profile, profiles, specs))}, notes)
+    return specs, notes, stock | {"profiles": list(map(_stock_profile, profiles, specs))}
 
 
 def _lists(plugins: _Plugins) -> dict[str, PluginSet]:
@@ -161,13 +154,15 @@ def _profile_notes(profile: _Profile, foreign: list[str], path: str) -> list[str
 
 
 def _stock_profile(profile: _Profile, spec: ProfileSpec) -> dict[str, Any]:
-    needed = {*_NEVER_DISABLED, *(_NEEDED_FOR_TOLERATION if "PreemptionToleration" in spec.args else ())}
+    needed = _NEVER_DISABLED | (_NEEDED_FOR_TOLERATION if "PreemptionToleration" in spec.args else {})
+    may_disable = {*_STOCK, "*"} - set(needed.values())
     plugins = {}
     for point, lists in _lists(profile.plugins).items():
         enabled = [entry for entry in lists.enabled if entry.name in _STOCK]
-        disabled = [
-            entry for entry in lists.disabled if entry.name in (*_STOCK, "*") and not needed & {point, entry.name}
-        ]
+        disabled = [entry for entry in lists.disabled if entry.name in may_disable and point not in needed]
+        if point == "multiPoint" and any(entry.name == "*" for entry in disabled):
+            present = {entry.name for entry in enabled}
+            enabled += [PluginEntry(name=name) for name in needed.values() if name not in present]
         if (enabled or disabled) and point != "unreserve":
             plugins[point] = PluginSet(enabled=enabled, disabled=disabled).model_dump(exclude_defaults=True)
     stock = profile.model_dump(

@@ -70,8 +70,7 @@ def config_from(document: dict[str, Any]) -> Config:
     if kind == "Configuration":
         config = _own(document)
     elif kind == "KubeSchedulerConfiguration":
-        parts = kube_scheduler.split(document)
-        config = Config(Configuration(), parts.profiles, parts.notes, parts.stock)
+        config = Config(Configuration(), *kube_scheduler.split(document))
     elif kind == "SchedulerConfiguration":
         config = Config(*read_clusternet(document))
     else:
@@ -79,17 +78,11 @@ def config_from(document: dict[str, Any]) -> Config:
     for name, count in Counter(spec.name for spec in config.profiles).items():
         if count > 1:
             raise ConfigError(f"profiles: {count} profiles have the schedulerName {name}")
-    if not config.settings.extender.foresee:
-        config = replace(
-            config,
-            profiles=[
-                replace(spec, stock_weights={}, unknown_preference="extender.foresee is off")
-                for spec in config.profiles
-            ],
-        )
-    if config.settings.extender.load_first:
-        config = replace(config, profiles=[replace(spec, load_first=True) for spec in config.profiles])
-    return _with_plugins_source(config)
+    extender = config.settings.extender
+    specs = [replace(spec, load_first=extender.load_first) for spec in config.profiles]
+    if not extender.foresee:
+        specs = [replace(spec, stock_weights={}, unknown_preference="extender.foresee is off") for spec in specs]
+    return _with_plugins_source(replace(config, profiles=specs))
 
 
 def overridden(config: Config, changes: Mapping[str, Any]) -> Config:

@@ -5,9 +5,9 @@ import re
 import time
 from dataclasses import dataclass
 from typing import Any, Final
-from urllib.parse import urlsplit
 
 from loadaware.base.errors import ConfigError
+from loadaware.base.settings import is_base_url
 from loadaware.config.kube_scheduler import FAILS_OPEN, REQUEST_SCORERS
 from loadaware.config.loader import Config
 from loadaware.config.placer import build_placer
@@ -107,17 +107,12 @@ def _profiles_by_name(config: Config, scheduler_name: str | None) -> dict[str, P
 
 def _connection(url: str, tls: ClientTls) -> dict[str, Any]:
     url = url.strip()
-    try:
-        parts = urlsplit(url)
-        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        usable = False
     # The entry fails open, so the scheduler would pass over a bad address in silence.
-    if not usable or re.search(r"[\s?#]", url):
+    if not is_base_url(url):
         raise ConfigError("--url must be the daemon's http or https address, such as http://127.0.0.1:2020")
     if bool(tls.cert_file) != bool(tls.key_file):
         raise ConfigError("--cert-file and --key-file go together")
-    if (tls.ca_file or tls.cert_file) and parts.scheme != "https":
+    if (tls.ca_file or tls.cert_file) and not url.lower().startswith("https:"):
         raise ConfigError("--ca-file, --cert-file and --key-file need an https --url")
     connection: dict[str, Any] = {"urlPrefix": f"{url.rstrip('/').removesuffix('/extender')}/extender"}
     # `enableHTTPS` is left out: the scheme turns TLS on, and without a CA that flag turns verification off.
@@ -128,12 +123,6 @@ def _connection(url: str, tls: ClientTls) -> dict[str, Any]:
 
 
 def _stock_profile(stock: dict[str, Any], profile: Profile, config: Config) -> dict[str, Any]:
-    multi_point = stock.get("plugins", {}).get("multiPoint", {})
-    if any(entry["name"] == "*" for entry in multi_point.get("disabled", ())):
-        # The file may have had plugins of ours in these places, which work beside the stock ones and not instead.
-        needed = ["PrioritySort", "DefaultBinder", *(["DefaultPreemption"] if _protects(profile) else [])]
-        present = {entry["name"] for entry in multi_point.setdefault("enabled", [])}
-        multi_point["enabled"] += [{"name": name} for name in needed if name not in present]
     if _protects(profile) and not config.settings.extender.shadow:
         # The scheduler does not refill its candidates for preemption after our veto.
         others = [entry for entry in stock.get("pluginConfig", ()) if entry["name"] != "DefaultPreemption"]

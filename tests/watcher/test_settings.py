@@ -54,6 +54,8 @@ def test_listen_addresses():
 def test_the_type_follows_from_what_is_given():
     assert ProviderSettings().type == "KubernetesMetricsServer"
     assert ProviderSettings.model_validate({"type": "", "address": "", "token": ""}) == ProviderSettings()
+    assert ProviderSettings.model_validate({"type": None, "headers": None, "tls": None}) == ProviderSettings()
+    assert ProviderSettings(type="", address="http://p:9090").type == "Prometheus"
     assert ProviderSettings(address="http://p:9090/").type == "Prometheus"
     assert ProviderSettings(type="Datadog", address="datadoghq.eu").address == "https://api.datadoghq.eu"
     assert not ProviderSettings().insecure_skip_verify
@@ -64,6 +66,7 @@ def test_the_type_follows_from_what_is_given():
     [
         ({"type": "prometheus"}, "'Prometheus'"),
         ({"address": "prometheus:9090"}, "http or https URL"),
+        ({"address": " / "}, "http or https URL"),
         ({"address": "http://p:port"}, "http or https URL"),
         ({"address": "http://me:s3cret@p"}, "no credentials"),
         ({"token": "s3cret\nX-Other: 1"}, "one line"),
