@@ -74,6 +74,13 @@ class _Loader(yaml.SafeLoader):
         """JSON writes an emoji as two escapes, which PyYAML leaves as text that cannot be encoded."""
         return str(super().construct_scalar(node)).encode("utf-16", "surrogatepass").decode("utf-16")
 
+    def scan_to_next_token(self) -> None:
+        """A tab is a blank in JSON, and in YAML wherever it does not indent. PyYAML refuses it everywhere."""
+        super().scan_to_next_token()
+        while self.peek() == "\t" and (self.flow_level or not self.allow_simple_key):
+            self.forward()
+            super().scan_to_next_token()
+
 
 def _checked_size(node: yaml.Node, sizes: dict[int, int]) -> int:
     if id(node) not in sizes:

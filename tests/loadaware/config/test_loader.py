@@ -1,4 +1,5 @@
 import codecs
+import json
 from pathlib import Path
 
 import pytest
@@ -152,6 +153,8 @@ def test_no_dump_holds_a_secret(load):
         lambda text: codecs.BOM_UTF8 + text.encode(),
         lambda text: text.replace("\n", "  \r\n"),
         lambda text: text.encode("utf-16"),
+        lambda text: text.replace("\n", "\t\n").replace("name: ", "name:\t"),
+        lambda text: json.dumps(yaml.safe_load(text), indent="\t"),
         lambda text: f"---\n{text}---\n",
     ],
 )
