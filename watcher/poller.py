@@ -60,7 +60,6 @@ class Watcher:
         self.snapshot = self._store.snapshot(clock(), 0.0)
         self._subscribers: list[Callable[[Snapshot], None]] = []
         self._nodes: Mapping[str, NodeIdentity] | None = None
-        self._polling = asyncio.Lock()
         # For each signal, the time before which the source asked not to be called, and how it said so.
         self._throttled: dict[str, tuple[float, SourceError]] = {}
         self._findings: list[Finding] = []
@@ -104,25 +103,24 @@ class Watcher:
 
     async def poll(self) -> None:
         """Read what is new, then as much missing history as fits in the poll. A source's faults become findings."""
-        async with self._polling:
-            started = time.monotonic()
-            self._telemetry.polls.inc()
-            lead_before, self._clock_lead = self._clock_lead, self._clock() - started
-            # Old samples would pass for fresh. A step forward needs no care: it only makes them look older.
-            if self._clock_lead < lead_before - TOLERANCE:
-                log.warning("the clock was set back, so the windows are read again")
-                self._start_afresh()
-            if self._nodes is not None and self._nodes != self._store.nodes:
-                await self._store.set_nodes(self._nodes)
-            await self._read_live(started + self._budget)
-            await self._backfill(started + self._budget)
-            await self._store.forget_silent(self._clock() - self._source_clock.offset)
-            self.snapshot = await asyncio.to_thread(self._store.snapshot, self._clock(), self._source_clock.offset)
-            self._assess()
-            for callback in self._subscribers:
-                callback(self.snapshot)
-            self._telemetry.duration.observe(time.monotonic() - started)
-            self.polled.set()
+        started = time.monotonic()
+        self._telemetry.polls.inc()
+        lead_before, self._clock_lead = self._clock_lead, self._clock() - started
+        # Old samples would pass for fresh. A step forward needs no care: it only makes them look older.
+        if self._clock_lead < lead_before - TOLERANCE:
+            log.warning("the clock was set back, so the windows are read again")
+            self._start_afresh()
+        if self._nodes is not None and self._nodes != self._store.nodes:
+            await self._store.set_nodes(self._nodes)
+        await self._read_live(started + self._budget)
+        await self._backfill(started + self._budget)
+        await self._store.forget_silent(self._clock() - self._source_clock.offset)
+        self.snapshot = await asyncio.to_thread(self._store.snapshot, self._clock(), self._source_clock.offset)
+        self._assess()
+        for callback in self._subscribers:
+            callback(self.snapshot)
+        self._telemetry.duration.observe(time.monotonic() - started)
+        self.polled.set()
 
     async def _keep_polling(self) -> None:
         while True:
@@ -163,7 +161,7 @@ class Watcher:
                     if attempt.num > 1:
                         self._telemetry.retries.inc()
                     answers |= await self._ask(pending, deadline)
-                    pending = {name: spans[name] for name, answer in answers.items() if _may_pass(answer)}
+                    pending = {name: spans[name] for name, answer in answers.items() if _worth_retrying(answer)}
                     if pending and time.monotonic() < deadline - self._budget / 3:
                         raise _Unanswered
 
@@ -268,6 +266,6 @@ class Watcher:
             telemetry.failing.labels(check).set(any(found.check == check and not found.ok for found in self._findings))
 
 
-def _may_pass(answer: Answer | SourceError) -> bool:
+def _worth_retrying(answer: Answer | SourceError) -> bool:
     """Whether to try again within this poll. Asking again at once only prolongs throttling."""
     return isinstance(answer, SourceError) and answer.transient and answer.status != 429 and not answer.retry_after
