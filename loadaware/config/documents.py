@@ -51,7 +51,11 @@ def _parse(content: bytes) -> list[Any]:
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
         where = f"line {mark.line + 1}, column {mark.column + 1}: " if mark else ""
-        raise ConfigError(f"{where}not valid YAML: {_QUOTED.sub('', error.problem or '')}") from None
+        problem = _QUOTED.sub("", error.problem or "")
+        # It comes with text that is pasted from a web page, and cannot be seen.
+        if (at := content.find("\N{NO-BREAK SPACE}".encode())) >= 0:
+            problem += f"; line {len(content[: at + 1].splitlines())} has a no-break space, which is no blank to YAML"
+        raise ConfigError(f"{where}not valid YAML: {problem}") from None
     except yaml.reader.ReaderError as error:
         raise ConfigError(f"not UTF-8 or UTF-16 text: {error.reason} at position {error.position}") from None
     except RecursionError:

@@ -7,6 +7,7 @@ from typing import Any, Final, NamedTuple
 import msgspec
 
 from loadaware.base.errors import ConfigError, nearest
+from loadaware.base.findings import listing
 from loadaware.config.documents import objects_in, read_documents
 from loadaware.core.cluster import wire
 from loadaware.core.cluster.records import pod_record
@@ -81,9 +82,11 @@ class _Manifest(wire.Object):
 def read_workload(path: Path) -> Workload:
     """Other objects in the file, such as a Service, are passed over."""
     try:
-        workloads = [workload for document in objects_in(read_documents(path)) if (workload := _workload(document))]
+        objects = objects_in(read_documents(path))
+        workloads = [workload for document in objects if (workload := _workload(document))]
         if len(workloads) != 1:
-            raise ConfigError(f"expected one Pod or workload with a pod template, found {len(workloads)}")
+            kinds = listing([repr(document.get("kind", "Pod")) for document in objects])
+            raise ConfigError(f"expected one Pod or workload with a pod template, found {len(workloads)} in [{kinds}]")
         if not workloads[0].pod.spec.containers:
             raise ConfigError("the pod has no containers")
         pod_record(workloads[0].pod)

@@ -101,6 +101,7 @@ def test_a_file_of_a_released_format_opens_whole(path):
         ("staleAfter: 1m\nstaleAfter: 2m", "line 2: the key staleAfter appears twice"),
         ("staleAfter: 1m\n---\nevictAfter: 2m", "but found 2"),
         ("extender:\n\tshadow: true", "line 2, column 1: not valid YAML"),
+        ("# pasted\nstaleAfter:\N{NO-BREAK SPACE}1m\nevictAfter: 2m", "line 2 has a no-break space"),
         ("# nothing\n", "the file is empty"),
         ("- a list", "expected a mapping"),
         ("a: &a [*a]", "an anchor contains itself"),

@@ -48,6 +48,7 @@ def test_the_pod_is_found(tmp_path, text, workload, replicas):
     [
         ([SERVICE], "found 0"),
         ([WEB, NIGHTLY], "found 2"),
+        ([SERVICE, pod("p", 0.5) | {"kind": "pod"}], r"found 0 in \['Service', 'pod'\]"),
         ([pod("p", "half")], "half"),
         ([WEB | {"kind": "deployment"}], "apps/v1 has no kind deployment; did you mean Deployment"),
         (
