@@ -19,7 +19,8 @@ profiles:
     pluginConfig:
       - name: Overload
         args:
-          usageThresholds: {cpu: 80, memory: 85}
+          # Each node goes by its own thresholds, unless you set some here: {cpu: 80, memory: 85}.
+          usageThresholds: {}
           strict: false
 
 eviction:

@@ -8,13 +8,12 @@ from pydantic import Field
 
 from loadaware.base.arrays import BoolArray, FloatArray, lowest, share
 from loadaware.base.settings import Settings
-from loadaware.core.cluster.hot import DEFAULT_THRESHOLDS, above
+from loadaware.core.cluster.hot import above
 from loadaware.core.cluster.load import RESOURCES
 from loadaware.core.cluster.memo import Memo
 from loadaware.core.cluster.records import Pod
 from loadaware.core.cluster.view import Nodes
 from loadaware.core.scoring.plugin import Context, Plugin, Rejection
-from watcher.snapshot import CPU, MEMORY
 
 Percent = Annotated[float, Field(gt=1, le=100, description="Percent of allocatable")]
 
@@ -22,14 +21,13 @@ Percent = Annotated[float, Field(gt=1, le=100, description="Percent of allocatab
 class Thresholds(Settings):
     """A resource that the configuration leaves out follows each node's own threshold."""
 
-    cpu: Percent = 100 * DEFAULT_THRESHOLDS[CPU]
-    memory: Percent = 100 * DEFAULT_THRESHOLDS[MEMORY]
+    cpu: Percent | None = None
+    memory: Percent | None = None
 
     def of(self, nodes: Nodes, resource: str) -> FloatArray:
         """As shares of allocatable."""
-        if resource in self.model_fields_set:
-            return np.full(len(nodes), getattr(self, resource) / 100)
-        return nodes.threshold(resource)
+        percent = getattr(self, resource)
+        return nodes.threshold(resource) if percent is None else np.full(len(nodes), percent / 100)
 
 
 class Args(Settings):
@@ -51,7 +49,7 @@ class Overload(Plugin[Args]):
         return self.args.strict
 
     def usage_threshold(self, resource: str) -> float | None:
-        return self.args.usage_thresholds.model_dump(exclude_unset=True).get(resource)
+        return self.args.usage_thresholds.model_dump().get(resource)
 
     def filter(self, pod: Pod, nodes: Nodes) -> Iterable[Rejection]:
         if pod.of_daemon_set:

@@ -206,7 +206,7 @@ def test_a_reload_keeps_unchanged_profiles_and_every_hold():
     assert len(world.cluster.holds) == 1
 
 
-@pytest.mark.parametrize(("plugin", "cpu"), [("LoadAwareScheduling", 0)])
+@pytest.mark.parametrize(("plugin", "cpu"), [("Overload", 80), ("LoadAwareScheduling", 0)])
 def test_a_reload_applies_a_threshold_that_was_left_out_before(plugin, cpu):
     world = World(only(plugin, points=("filter",)))
     world.add_node("a", (0.7, 0.1))
