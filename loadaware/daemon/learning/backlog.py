@@ -68,8 +68,10 @@ class Backlog:
         # The present was read at both ends of the gap, so samples next to those are left out.
         gap, use = (last.read_until + fine / 2, now - fine / 2), list[Read]()
         for after, until in filter(None, (gap, last.unread.get("use"))):
-            use += plan("use", max(after, now - _FINE_SECONDS), until, fine)
-            use += plan("use", after, min(until, now - _FINE_SECONDS), coarse)
+            # The fine steps go back to a coarse one, or a Job that ran between the two would be missed.
+            last_coarse = min(until, now - _FINE_SECONDS) // coarse * coarse
+            use += plan("use", max(after, last_coarse), until, fine)
+            use += plan("use", after, last_coarse, coarse)
         self.reads.extendleft(reversed(use))
         # Last, or a source that refuses their query would never be asked for the rest.
         for after, until in filter(None, ((last.read_until, now), last.unread.get("startups"))):
