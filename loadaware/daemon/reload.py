@@ -66,7 +66,9 @@ class Reloader(Job):
 
     def findings(self) -> Iterable[Finding]:
         if self._problem:
-            yield Finding("config", False, self._problem, "Correct the file; `loadaware check-config` tests it")
+            # Each bad version of the file is a fault of its own, or only the first would be logged.
+            fix = "Correct the file; `loadaware check-config` tests it"
+            yield Finding("config", False, self._problem, fix, subject=f"version {hash(self._seen):x}")
 
     async def run(self) -> None:
         previous = self._seen
