@@ -97,7 +97,7 @@ def test_the_printed_rules_are_enough_for_the_daemon_which_reports_one_that_goes
     grant("ClusterRole", [rule for rule in rules["ClusterRole"] if rule["resources"] != ["pods/eviction"]])
     daemon = start_daemon(*flags, kubeconfig=kubeconfig)
     wait_for(lambda: daemon.metric("loadaware_findings", check="rbac") == 1)
-    assert "create on pods/eviction is not allowed" in daemon.log()
+    wait_for(lambda: "create on pods/eviction is not allowed" in daemon.log())
 
     grant("ClusterRole", rules["ClusterRole"])
     wait_for(lambda: (control_plane.get("NodeScore", "default") or {}).get("status"))
@@ -112,7 +112,7 @@ def test_pods_with_no_scheduler_are_a_fault_until_one_calls_and_then_explain_say
     assert daemon.metric("loadaware_findings", check="scheduler") == 0
     control_plane.create(pod("p", scheduler="loadaware"))
     wait_for(lambda: daemon.metric("loadaware_findings", check="scheduler") == 1)
-    assert "for the scheduler loadaware, and no scheduler is calling us" in daemon.log()
+    wait_for(lambda: "for the scheduler loadaware, and no scheduler is calling us" in daemon.log())
     # Found through --listen, as it is beside a daemon with the same flags.
     (fault,) = faults(doctor("--listen", daemon.address, "-o", "json"))["scheduler"]
     assert "--scheduler-name loadaware" in fault["fix"]

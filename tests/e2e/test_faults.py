@@ -71,11 +71,7 @@ def test_throttling_and_a_slow_client(control_plane, exporter, start):
             assert nodes_of(control_plane, submit(control_plane, 5)) == {"cool"}
             assert slow.recv(100).startswith(b"HTTP/1.1 408")
         assert daemon.metric("loadaware_extender_bad_requests_total") == 1
-        assert (
-            daemon.log().count("the body did not arrive")
-            == daemon.log().count("informer: cannot watch pods: HTTP 429")
-            == 1
-        )
+        assert daemon.log().count("the body did not arrive") == daemon.log().count("cannot watch pods: HTTP 429") == 1
 
         throttler.refusing = False
         wait_until_recovered(control_plane, exporter, daemon)
@@ -98,7 +94,7 @@ def test_rights_withdrawn_and_a_token_rotated(control_plane, exporter, start, tm
 
     control_plane.delete("ClusterRoleBinding", "daemon")
     wait_for(lambda: daemon.metric("loadaware_findings", check="nodescore"))
-    assert daemon.log().count("Grant create on nodescores and update on nodescores/status") == 1
+    assert daemon.log().count("Grant the daemon create, get and patch on nodescores") == 1
     assert nodes_of(control_plane, submit(control_plane, 2)) == {"cool"}
     control_plane.create(ADMIN_BINDING)
     wait_for(lambda: not daemon.metric("loadaware_findings", check="nodescore"))

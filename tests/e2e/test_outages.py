@@ -35,7 +35,7 @@ def test_prometheus_fails(control_plane, prometheus, exporter, daemon):
         wait_for(lambda: not stored_scores(control_plane), what="stale nodes to leave the NodeScore")
         assert nodes_of(control_plane, burst + submit(control_plane, 5))
         wait_for(lambda: daemon.metric("loadaware_findings", check="source"))
-        assert "WARNING watcher.poller: cpu: " in daemon.log()[logged:]
+        assert "WARNING loadaware.base.problems: cpu: " in daemon.log()[logged:]
 
         mend()
         wait_until_recovered(control_plane, exporter, daemon)
@@ -46,7 +46,8 @@ def test_the_api_server_fails(control_plane, exporter, daemon):
     control_plane.apiserver.freeze()
     exporter.set("warm", 0.6)
     wait_for(lambda: daemon.metric("loadaware_nodescore_writes_total", result="error"))
-    assert daemon.log().count("cannot write the NodeScore default") == 1
+    wait_for(lambda: "cannot write the NodeScore" in daemon.log())
+    assert daemon.log().count("problems: cannot write the NodeScore default") == 1
     assert daemon.get("/readyz").status_code == 200
     control_plane.apiserver.thaw()
     assert nodes_of(control_plane, burst) == {"cool"}
@@ -54,10 +55,11 @@ def test_the_api_server_fails(control_plane, exporter, daemon):
     burst = begin_burst(control_plane, daemon)
     control_plane.apiserver.kill()
     wait_for(lambda: daemon.metric("loadaware_watch_up", resource="pods") == 0)
+    wait_for(lambda: "cannot watch pods" in daemon.log())
     control_plane.apiserver.start()
     assert nodes_of(control_plane, burst) == {"cool"}
     wait_until_recovered(control_plane, exporter, daemon)
-    assert daemon.log().count("informer: cannot watch pods") == 1
+    assert daemon.log().count("problems: cannot watch pods") == 1
 
 
 def test_the_daemon_fails(control_plane, exporter, daemon):

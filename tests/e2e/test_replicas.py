@@ -67,7 +67,7 @@ def test_a_paused_leader_evicts_nothing_when_it_wakes(start_daemon, control_plan
     # Under the chart's own roles, which shows that they suffice for eviction and its taint.
     config = {"eviction": {"taint": True}}
     chart = render({"mode": "scores", "eviction": "enforce", "config": config}, namespace="default")
-    control_plane.create_all([each for (kind, _), each in chart.items() if "Role" in kind])
+    control_plane.create_all([each for (kind, _), each in chart.items() if "Role" in kind or kind == "Secret"])
     for name, use in (("hot", 0.95), ("cool-1", 0.1), ("cool-2", 0.1)):
         control_plane.create(node(name))
         exporter.set(name, cpu=use, mem=0.2)

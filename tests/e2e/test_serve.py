@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+from uuid import uuid4
 
 import pytest
 import requests
@@ -25,7 +26,10 @@ def three_nodes(control_plane, prometheus, exporter):
 
 
 def survivors(daemon):
-    rejected = daemon.post("/extender/filter", CANDIDATES).json()["FailedAndUnresolvableNodes"]
+    # A pod that comes again is taken to have failed on our pick, so each call brings another.
+    question = CANDIDATES | {"Pod": pod("p", "1m", "1Mi")}
+    question["Pod"]["metadata"]["uid"] = str(uuid4())
+    rejected = daemon.post("/extender/filter", question).json()["FailedAndUnresolvableNodes"]
     return [name for name in CANDIDATES["NodeNames"] if not rejected.get(name, "").startswith("Overload")]
 
 

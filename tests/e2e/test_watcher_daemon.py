@@ -30,7 +30,7 @@ def test_a_restart_a_new_node_a_spike_and_an_extra_signal(control_plane, prometh
     daemon.wait_until_fresh(2)
     assert daemon.nodes()["new"]["state"] == "unknown"
     assert admitted(daemon, "a", "b", "new") == ["a", "b", "new"]
-    assert "nodes with no usable series: new" in daemon.log()
+    wait_for(lambda: "nodes with no usable series: new" in daemon.log())
 
     before = wait_for(lambda: scores(daemon))
     assert min(before.values()) > 0

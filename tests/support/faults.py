@@ -10,7 +10,7 @@ import aiohttp
 import yaml
 from aiohttp import web
 
-from tests.support.objects import node, pod
+from tests.support.objects import RESERVED, node, pod
 from tests.support.process import free_port
 from tests.support.waiting import wait_for
 
@@ -21,7 +21,7 @@ _numbers = count()
 def three_nodes(control_plane, prometheus):
     control_plane.create_all([node(name, 64, "256Gi", pods=1000) for name in LOADS])
     for name, cpu in LOADS.items():
-        prometheus.exporter.set(name, cpu, 0.2)
+        prometheus.exporter.set(name, cpu / RESERVED["cpu"], 0.2)
     prometheus.wait_for_scrape()
 
 
@@ -44,7 +44,7 @@ def stored_scores(control_plane):
 def wait_until_recovered(control_plane, exporter, daemon):
     """The daemon follows the nodes, the pods and the load again, writes what it sees, and steers."""
     name = f"late{next(_numbers)}"
-    exporter.set(name, 0.7, 0.7)
+    exporter.set(name, 0.7 / RESERVED["cpu"], 0.7 / RESERVED["memory"])
     control_plane.create(node(name, unschedulable=True))
     wait_for(lambda: (stored_scores(control_plane) or {}).get(name) == 30, what="a new node's score")
     wait_for(lambda: {each.value for each in daemon.samples() if each.name == "loadaware_watch_up"} == {1})
