@@ -21,6 +21,7 @@ from loadaware.daemon.live_config import LiveConfig
 log = logging.getLogger(__name__)
 
 _CHECK_INTERVAL: Final = 1.0
+_FIX: Final = "Correct the file; `loadaware check-config` tests it"
 # Listeners, connections and stores are built from these once.
 _NEED_RESTART: Final = (
     *("listen", "kubeconfig", "namespace", "metricProvider", "pollInterval", "staleAfter", "evictAfter", "history"),
@@ -53,7 +54,7 @@ class Reloader(Job):
         self._live, self._placer = live, placer
         self._path = path
         self._load = load
-        self._problem = ""
+        self._problem: Finding | None = None
         self._seen = seen
         self._asked = asyncio.Event()
         good = Gauge(
@@ -65,10 +66,7 @@ class Reloader(Job):
         asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, self._asked.set)
 
     def findings(self) -> Iterable[Finding]:
-        if self._problem:
-            # Each bad version of the file is a fault of its own, or only the first would be logged.
-            fix = "Correct the file; `loadaware check-config` tests it"
-            yield Finding("config", False, self._problem, fix, subject=f"version {hash(self._seen):x}")
+        return filter(None, [self._problem])
 
     async def run(self) -> None:
         previous = self._seen
@@ -98,10 +96,12 @@ class Reloader(Job):
                 )
             self._placer.set_profiles(config.profiles)
         except ConfigError as error:
-            self._problem = f"the configuration was not reloaded, and the old one stays in force: {error}"
+            message = f"the configuration was not reloaded, and the old one stays in force: {error}"
+            # Each bad version of the file is a fault of its own, or only the first would be logged.
+            self._problem = Finding("config", False, message, _FIX, subject=str(identity))
             return
         self._live.replace(config)
-        self._problem = ""
+        self._problem = None
         log.info("reloaded the configuration")
 
     def _lasting_harm(self, new: Config) -> str:
