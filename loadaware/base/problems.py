@@ -28,14 +28,14 @@ class Problems:
         findings = list(self._observe())
         before = self._open
         self._open = {(found.check, found.subject): found for found in findings if not found.ok or found.is_note}
+        for key, problem in before.items():
+            if key not in self._open:
+                log.info("no longer so: %s", problem.message.replace("\n", "; "), extra={"check": problem.check})
         for key, problem in self._open.items():
             if key not in before or before[key].ok != problem.ok:
                 level = logging.INFO if problem.ok else logging.WARNING
                 text = ". ".join(filter(None, (problem.message, problem.fix))).replace("\n", "; ")
                 log.log(level, "%s", text, extra={"check": problem.check})
-        for key, problem in before.items():
-            if key not in self._open:
-                log.info("no longer so: %s", problem.message.replace("\n", "; "), extra={"check": problem.check})
         return findings
 
     async def run(self) -> None:

@@ -10,7 +10,7 @@ import requests
 import trustme
 
 from tests.support.daemon import run_loadaware
-from tests.support.objects import node, pod
+from tests.support.objects import RESERVED, node, pod
 from tests.support.process import free_port
 from tests.support.waiting import wait_for
 
@@ -21,7 +21,7 @@ CANDIDATES = {"Pod": pod("p"), "NodeNames": ["cool", "hot", "warm"], "Nodes": No
 def three_nodes(control_plane, prometheus, exporter):
     control_plane.create_all([node(name) for name in CANDIDATES["NodeNames"]])
     for name, cpu in (("cool", 0.1), ("warm", 0.6), ("hot", 0.95)):
-        exporter.set(name, cpu, 0.2)
+        exporter.set(name, cpu / RESERVED["cpu"], 0.2)
     prometheus.wait_for_scrape()
 
 
