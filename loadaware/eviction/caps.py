@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from typing import Final
 
 from loadaware.core.cluster.records import Pod
 from loadaware.core.cluster.state import Cluster
@@ -9,6 +10,11 @@ from loadaware.eviction.disruption_budgets import Budgets
 from loadaware.eviction.ledger import Ledger, node_key
 from loadaware.eviction.protection import Blocker, opted_in
 from loadaware.eviction.settings import HOUR, EvictionSettings
+
+# The default hourly cap grows with the cluster. A fixed one leaves a large cluster hot while its new nodes stand empty.
+# It stops growing since an hour's evictions share one ConfigMap, which is written whole each time.
+_LEAST_AN_HOUR: Final = 30
+_MOST_AN_HOUR: Final = 300
 
 
 class Allowance:
@@ -71,8 +77,10 @@ class Allowance:
             return Blocker("node cap", f"{caps.per_node} at once")
         if self._this_hour[node] + here >= caps.per_node_per_hour:
             return Blocker("node cap", f"{caps.per_node_per_hour} an hour")
-        if self._this_hour.total() + len(planned) >= caps.per_hour:
-            return Blocker("hourly cap", f"{caps.per_hour} an hour")
+        by_size = min(max(len(self._cluster.nodes) // 2, _LEAST_AN_HOUR), _MOST_AN_HOUR)
+        per_hour = by_size if caps.per_hour is None else caps.per_hour
+        if self._this_hour.total() + len(planned) >= per_hour:
+            return Blocker("hourly cap", f"{per_hour} an hour")
         return None
 
     def why_node_is_left_alone(self, node: str, resource: str) -> Blocker | None:

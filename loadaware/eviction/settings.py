@@ -23,7 +23,7 @@ class Caps(Settings):
     )
     per_namespace: Cap = Field(default=10, description="Under way at once")
     per_node_per_hour: Cap = 6
-    per_hour: Cap = 30
+    per_hour: Cap | None = Field(default=None, description="Default: one for every two nodes, from 30 to 300")
 
 
 class EvictionSettings(Settings):

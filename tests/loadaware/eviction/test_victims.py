@@ -264,6 +264,14 @@ class TestCaps:
         world.run("q", "hottest", 0.2)
         assert world.reasons() == {"q": "hot node", "p": reason}
 
+    @pytest.mark.parametrize(("nodes", "evicted"), [(50, 30), (76, 38)])
+    def test_the_default_hourly_cap_grows_with_the_cluster(self, nodes, evicted):
+        use = {f"n{number}": 0.8 * (number < 40) for number in range(nodes)}
+        world = HotWorld(settings={"caps": {"perNamespace": 99}}, **use)
+        for name in list(use)[:40]:
+            world.run(f"on-{name}", name, 0.1)
+        assert Counter(world.reasons().values()) == {"hot node": evicted, "hourly cap": 40 - evicted}
+
     @pytest.mark.parametrize("cap", ["perHour", "perNodePerHour"])
     def test_hourly_caps_last_an_hour(self, cap):
         world = HotWorld(settings={"caps": {cap: 1}}, hot=0.8, b=0.0, c=0.0)
