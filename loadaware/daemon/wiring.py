@@ -88,7 +88,7 @@ class Daemon:
             live, evictor, meter, pools, sync, watches, leadership, kube, namespace, registry
         )
         self.capacity = CapacityService(live, self.history, pools, sync, leadership, kube, namespace)
-        events = DecisionEvents(live, decisions.log, kube, registry)
+        events = DecisionEvents(live, decisions.log, kube)
         lease_name = settings.leader_election.lease_name
         checkpoints = Checkpoints(self.history, leadership, kube, namespace, lease_name, registry)
         metrics = Metrics(live, placer, pools, sync, problems.findings, registry)

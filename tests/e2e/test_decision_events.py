@@ -13,7 +13,8 @@ def test_bound_pods_get_their_reason_and_no_namespace_takes_the_whole_allowance(
     daemon.wait_until_fresh(2)
     daemon.start_scheduler()
     control_plane.create_all([*(pod(f"p{number}") for number in range(5)), pod("q", namespace="quiet")])
-    wait_for(lambda: daemon.metric("loadaware_decision_events_total") == 6)
+    wait_for(lambda: daemon.metric("loadaware_placements_total") == 6)
+    wait_for(lambda: len(control_plane.list("Event", fieldSelector="reason=PlacedByLoad")) >= 3)
 
     events = control_plane.list("Event", fieldSelector="reason=PlacedByLoad")
     assert sorted(each["metadata"]["namespace"] for each in events) == ["default", "default", "quiet"]

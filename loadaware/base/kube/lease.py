@@ -16,7 +16,7 @@ from datetime import UTC, datetime
 from typing import Final
 
 import msgspec
-from prometheus_client import CollectorRegistry, Counter, Gauge
+from prometheus_client import CollectorRegistry, Gauge
 from pydantic import Field
 
 from loadaware.base.findings import Finding
@@ -99,10 +99,6 @@ class Leadership:
         self.on_round: list[Callable[[Set[str]], None]] = []
         leader = Gauge("loadaware_leader", "1 on the replica that writes and evicts", registry=registry)
         leader.set_function(lambda: self.holds_lease)
-        self._changes = Counter(
-            "loadaware_leader_changes", "Times this replica won or lost the lease", registry=registry
-        )
-        self._failures = Counter("loadaware_lease_failures", "Failed reads and writes of the Lease", registry=registry)
 
     @property
     def holds_lease(self) -> bool:
@@ -151,7 +147,6 @@ class Leadership:
                 await self.contend()
                 if leading != self.holds_lease:
                     leading = not leading
-                    self._changes.inc()
                     log.info("%s the Lease %s", "won" if leading else "lost", self._settings.lease_name)
                 await asyncio.sleep(self._settings.lease_duration * _TRY_EVERY)
         finally:
@@ -171,7 +166,6 @@ class Leadership:
             # Another replica wrote first, and the next read shows what.
             if error.status == 409:
                 return
-            self._failures.inc()
             self._problem = str(error)
         else:
             self._problem = ""

@@ -42,7 +42,7 @@ class Audit:
         self._placer, self._cluster, self._settings = placer, placer.cluster, settings
         self._since = self._cluster.clock()
         self.outcomes: dict[Judgement, int] = dict.fromkeys(get_args(Judgement), 0)
-        self.same_pick = self._same_pick_not_judged = self.avoidable = 0
+        self.avoidable = 0
         self.followed: dict[str, _Binding] = {}
         self._examples: deque[Misplacement] = deque(maxlen=_MOST_EXAMPLES)
         self._workloads = Counter[str]()
@@ -66,7 +66,6 @@ class Audit:
                 pod.uid, pod.key, pod.workload, pod.scheduler_name, pod.node_name, nodes.now, nodes.incoming, pick.node
             )
             binding.safe_nodes = self._safe_among(nodes.subset(pick.fit.feasible & (nodes.rows != node.rows)), binding)
-            self.same_pick += pick.node == pod.node_name
             if self._hot(node, _measured(node))[0]:
                 self._settle(binding, "wasHot")
             else:
@@ -87,7 +86,6 @@ class Audit:
             if binding.at < oldest or binding.uid not in cluster.pods:
                 del self.followed[binding.uid]
                 self.outcomes["stayedCool" if binding.node in fresh else "noMetrics"] += 1
-                self._same_pick_not_judged += binding.node == binding.pick and binding.node not in fresh
             elif binding.node in hot and binding.at <= nodes.now:
                 del self.followed[binding.uid]
                 self._settle(binding, "becameHot")
@@ -112,7 +110,6 @@ class Audit:
             not_judged=not_judged,
             misplaced=misplaced,
             avoidable=self.avoidable,
-            same_pick=self.same_pick - self._same_pick_not_judged,
             workloads=[WorkloadCount(*count) for count in self._workloads.most_common(_WORKLOADS_SHOWN)],
             examples=list(self._examples),
         )

@@ -49,9 +49,8 @@ class Observations(msgspec.Struct, rename="camel"):
     # bound = judged + not_judged. The pods that are still being followed are among the judged.
     judged: int
     not_judged: int
-    # Of the judged: those on a hot node while a safe one was free, and those on the very node that we picked.
+    # Of the judged: those on a hot node while a safe one was free.
     misplaced: int
-    same_pick: int
     # Of the misplaced: those for which our own pick was safe.
     avoidable: int
     # Most misplaced first, and newest first.

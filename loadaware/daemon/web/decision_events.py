@@ -5,8 +5,6 @@ from collections import deque
 from collections.abc import Iterable
 from typing import Final
 
-from prometheus_client import CollectorRegistry, Counter
-
 from loadaware.base.findings import Finding
 from loadaware.base.kube.client import KubeApi
 from loadaware.base.kube.errors import KubeError
@@ -22,14 +20,12 @@ _MOST_WAITING: Final = 600
 
 
 class DecisionEvents(Job):
-    def __init__(self, live: LiveConfig, log: DecisionLog, kube: KubeApi, registry: CollectorRegistry) -> None:
+    def __init__(self, live: LiveConfig, log: DecisionLog, kube: KubeApi) -> None:
         self._live, self._log, self._kube = live, log, kube
         self._waiting: asyncio.Queue[tuple[Pod, DecisionRecord]] = asyncio.Queue(_MOST_WAITING)
         # The time and namespace of each Event of the last minute.
         self._recent: deque[tuple[float, str]] = deque()
         self._problem = ""
-        events = Counter("loadaware_decision_events", "Events that explain a pick", ["result"], registry=registry)
-        self._events = {result: events.labels(result) for result in ("created", "capped", "failed")}
 
     def findings(self) -> Iterable[Finding]:
         if self._problem and self._live.settings.telemetry.decision_events_per_minute:
@@ -51,8 +47,6 @@ class DecisionEvents(Job):
         if has_room and not self._waiting.full():
             self._recent.append((now, pod.namespace))
             self._waiting.put_nowait((pod, self._log.record(entry)))
-        else:
-            self._events["capped"].inc()
 
     async def run(self) -> None:
         while True:
@@ -61,9 +55,7 @@ class DecisionEvents(Job):
             try:
                 await create_event(self._kube, about, "PlacedByLoad", decision.reason, decision.time)
             except KubeError as error:
-                self._events["failed"].inc()
                 # A namespace that is being deleted refuses Events too.
                 self._problem = "" if error.status == 404 or "NamespaceTerminating" in error.causes else str(error)
             else:
-                self._events["created"].inc()
                 self._problem = ""

@@ -37,7 +37,7 @@ def test_a_pod_on_a_hot_node_is_misplaced_if_a_safe_one_was_free():
     world.bind("p", "hot")
     report = world.audit.report()
     [example] = report.examples
-    assert (report.bound, report.judged, report.misplaced, report.avoidable, report.same_pick) == (1, 1, 1, 1, 0)
+    assert (report.bound, report.judged, report.misplaced, report.avoidable) == (1, 1, 1, 1)
     assert (example.pod, example.outcome, example.pick) == ("default/p", "wasHot", "cool")
     assert (example.node.cpu, example.safe_node.name, example.safe_node.cpu) == (0.9, "cool", 0.3)
     assert [(each.workload, each.misplaced) for each in report.workloads] == [("default/StatefulSet/web", 1)]
@@ -82,7 +82,7 @@ def test_a_node_that_we_would_have_picked_too_is_no_credit_to_us():
     world.bind("p", "a")
     world.poll(120, a=0.95)
     report = world.audit.report()
-    assert (report.misplaced, report.same_pick, report.avoidable) == (1, 1, 0)
+    assert (report.misplaced, report.examples[0].pick, report.avoidable) == (1, "a", 0)
     assert report.examples[0].hot_at - report.examples[0].bound_at == 120
 
 
@@ -121,7 +121,7 @@ def test_a_pod_whose_nodes_metrics_lapse_leaves_every_count_of_the_judged():
     world.advance(1000, resample=False)
     list(world.audit.review())
     report = world.audit.report()
-    assert (report.bound, report.judged, report.not_judged, report.same_pick) == (1, 0, 1, 0)
+    assert (report.bound, report.judged, report.not_judged) == (1, 0, 1)
 
 
 @pytest.mark.parametrize(("settings", "threshold", "misplaced"), [({}, 0.6, 1), ({"hot_cpu": 75}, 0.75, 0)])
