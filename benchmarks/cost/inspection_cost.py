@@ -34,14 +34,15 @@ def log_cost(daemon):
 
     def timed(decision):
         started = time.thread_time()
-        log.note_decision(decision, False)
+        log.note_decision(decision)
         logging.append(time.thread_time() - started)
 
     placer.on_decision.append(timed)
     for number in range(PODS):
         pod = as_pod(objects.pod(f"p{number}"))
         started = time.thread_time()
-        placer.prioritize(pod, profile, daemon.cluster.names[:CANDIDATES])
+        placer.propose(pod, profile, placer.cluster.rows.find(daemon.cluster.names[:CANDIDATES]))
+        placer.commit()
         deciding.append(time.thread_time() - started)
         placer.cluster.withdraw(pod.uid)
     print(

@@ -67,9 +67,16 @@ class World(world.World):
         verdict = self.profile.filter(pod, nodes, self.placer.extra_filters)
         return {name: each.reason for each in verdict.rejected for name in nodes.subset(each.mask).names()}
 
+    def decide(self, pod, names=None):
+        """As the extender does: pick among the named nodes, or all, and hold the pod there. None if no node passes."""
+        rows = self.cluster.all_rows() if names is None else self.cluster.rows.find(names)
+        _, decision = self.placer.propose(pod, self.profile, rows)
+        self.placer.commit()
+        return decision
+
     def place(self, pod, names=None):
         """The node that we pick and hold the pod on, or None."""
-        decision = self.placer.prioritize(pod, self.profile, sorted(self.cluster.nodes) if names is None else names)
+        decision = self.decide(pod, names)
         return decision and decision.node
 
     def _publish(self):

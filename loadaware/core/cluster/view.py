@@ -35,8 +35,8 @@ class Nodes:
         self.incoming = incoming
 
     @classmethod
-    def all(cls, cluster: Cluster, incoming: Estimate = NO_POD) -> Self:
-        return cls(cluster, cluster.all_rows(), cluster.clock(), incoming)
+    def all(cls, cluster: Cluster) -> Self:
+        return cls(cluster, cluster.all_rows(), cluster.clock())
 
     def __len__(self) -> int:
         return len(self.rows)

@@ -147,12 +147,6 @@ class Placer:
                 return verdict
         return profile.filter(pod, nodes, (*filters, self._out_of_memory) if profile.reads_load else filters)
 
-    def prioritize(self, pod: Pod, profile: Profile, names: Sequence[str]) -> Decision | None:
-        """Pick the best of the nodes and count the pod there. None if no node passes the filters."""
-        _, decision = self.propose(pod, profile, self.cluster.rows.find(names))
-        self.commit()
-        return decision
-
     def propose(self, pod: Pod, profile: Profile, rows: IntArray) -> tuple[Verdict, Decision | None]:
         """Pick one of the feasible nodes. `commit` must follow, and can run while the reply is on its way."""
         self.commit()

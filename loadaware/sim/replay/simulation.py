@@ -105,14 +105,6 @@ class Simulation(World):
         self._eviction_steps: list[int] = []
         self.unplaced = 0
 
-    @property
-    def node_of(self) -> IntArray:
-        """By pod: where it runs now."""
-        pods, nodes, _, _ = self._running_now()
-        node_of = np.full(self.scenario.pods, NO_NODE)
-        node_of[pods] = nodes
-        return node_of
-
     def run(self, on_step: Callable[[], None] = lambda: None) -> Outcome:
         scenario = self.scenario
         arrivals = np.searchsorted(scenario.pod_start, np.arange(scenario.steps + 1)).tolist()

@@ -118,7 +118,7 @@ def test_each_pod_is_scored_on_the_next_sample_of_nodes():
     world, names = World({"kind": "SchedulerConfiguration"}), [f"n{number:03}" for number in range(150)]
     for name in names:
         world.add_node(name, taints=[{"key": "k", "effect": "NoSchedule"}] * (name < "n010"))
-    first, second = (world.placer.prioritize(as_pod(objects.pod(each)), world.profile, names) for each in "pq")
+    first, second = (world.decide(as_pod(objects.pod(each)), names) for each in "pq")
     assert first.nodes.names() == names[10:110]
     assert second.nodes.names() == names[10:70] + names[110:]
 
@@ -132,5 +132,5 @@ def test_taint_toleration_scores_once():
     assert world.scores(plain) == {"hard": 100, "soft0": 100, "soft1": 67, "soft3": 0}
     assert set(world.scores(tolerant).values()) == {100}
     assert (list(world.rejections(plain)), world.rejections(tolerant)) == (["hard"], {})
-    decision = world.placer.prioritize(plain, world.profile, ["soft0", "soft1"])
+    decision = world.decide(plain, ["soft0", "soft1"])
     assert decision.choice.merit.tolist() == decision.scores.total.tolist()

@@ -75,7 +75,7 @@ def test_the_scheduler_is_held_to_our_pick_among_nodes_with_zones():
     world.set_topology(topology("twin", zones(4, 4)))
 
     def unwanted(incoming):
-        decision = world.placer.prioritize(as_pod(incoming), world.profile, names)
+        decision = world.decide(as_pod(incoming), names)
         return [each.host for each in host_scores(decision, names, ExtenderSettings()) if each.score == 0]
 
     assert unwanted(guaranteed_pod("a", 1)) == ["twin"]

@@ -193,9 +193,7 @@ def test_a_large_cluster_scores_the_same_with_what_it_keeps_between_pods():
     for number in range(12):
         new = replica(("web", "db")[number % 2], number)
         anew = world.scores(new)
-        assert world.placer.prioritize(new, world.profile, names).scores.total == pytest.approx(
-            [anew[n] for n in names]
-        )
+        assert world.decide(new, names).scores.total == pytest.approx([anew[n] for n in names])
 
 
 def test_pack_fills_one_node_to_the_budget_before_the_next():

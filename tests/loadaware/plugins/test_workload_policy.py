@@ -110,7 +110,7 @@ def test_a_burst_with_nothing_bound_ends_exactly_at_its_quotas(replicas, method)
 @pytest.mark.parametrize(("kind", "other_zone"), [("Required", 0), ("Preferred", 99)])
 def test_the_scheduler_cannot_move_a_required_pod_to_another_domain(kind, other_zone):
     world, names = make_world(workload_policy({"a": 2, "b": 2}, kind)), ["a0", "a1", "b2"]
-    decision = world.placer.prioritize(web(), world.profile, names)
+    decision = world.decide(web(), names)
     reply = {each.host: each.score for each in host_scores(decision, names, world.config.settings.extender)}
     assert reply == {"a0": 100, "a1": 99, "b2": other_zone}
 

@@ -15,7 +15,7 @@ def burst(remember):
         world.measure(name, cpu=rng.uniform(0, 0.9), memory=rng.uniform(0, 0.9))
     for index in range(300):
         pod = world.add_pod(f"p{index}", cpu=1 + index // 40 % 2, owner=("StatefulSet", f"s{index // 40 % 2}"))
-        decision = world.placer.prioritize(pod, world.profile, rng.choice(NAMES, 50, replace=False).tolist())
+        decision = world.decide(pod, rng.choice(NAMES, 50, replace=False).tolist())
         picks.append((decision.node, decision.verdict.passed.tolist(), decision.scores.total))
         if index % 7 == 0:
             world.cluster.delete_pod(f"uid-default-p{rng.integers(index + 1)}")

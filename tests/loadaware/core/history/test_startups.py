@@ -158,7 +158,7 @@ def test_only_a_known_startup_makes_a_node_unsafe_and_never_keeps_a_pod_waiting(
     assert "a" not in world.rejections(replica("java", 9, limits={"cpu": "2"}))
     strict = World(only("Overload", {"strict": True}, ["filter"]))
     strict.add_node("a", (0.0, 0.1))
-    nodes = Nodes.all(strict.cluster, world.profile.estimate(annotated("12")))
+    nodes = Nodes(strict.cluster, strict.cluster.all_rows(), strict.now, world.profile.estimate(annotated("12")))
     assert strict.profile.filter(annotated("12"), nodes, []).passed.all()
 
 

@@ -37,7 +37,7 @@ def replicas(world, count, cpu="250m", **fields):
 
 
 def decide(world, manifest):
-    return world.placer.prioritize(as_pod(manifest), world.profile, sorted(world.cluster.nodes))
+    return world.decide(as_pod(manifest))
 
 
 def reply(world, decision, **changes):
@@ -63,7 +63,7 @@ def test_each_node_that_lost_names_the_stage_where_it_did():
     world.add_node("best", (0.3, 0.1), labels=ssd)
     names = ["unheard-of", "hot", "leaving", "plain", "busier", "best"]
 
-    decision = world.placer.prioritize(as_pod(pod("p", **preferring("disk", "ssd"))), world.profile, names)
+    decision = world.decide(as_pod(pod("p", **preferring("disk", "ssd"))), names)
 
     assert decision.node == "best"
     assert list(map(decision.choice.lost_at, range(5))) == list(Stage)
@@ -120,7 +120,7 @@ def test_an_overruling_by_the_filter_verb_is_noted_too():
     world, decisions = zones({}, (0.95, 0.2, 0.2)), []
     world.placer.on_decision.append(decisions.append)
     wanting = world.add_pod("p", **preferring(ZONE, "a"))
-    world.placer.prioritize(wanting, world.profile, sorted(world.cluster.nodes))
+    world.decide(wanting)
     assert decisions[0].overruled.reason == "Overload: CPU would be above 80%"
 
 

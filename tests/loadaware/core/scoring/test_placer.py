@@ -23,7 +23,7 @@ def overload(**args):
 
 def reply(world, manifest, names=None, **settings):
     names = names or sorted(world.cluster.nodes)
-    decision = world.placer.prioritize(as_pod(manifest), world.profile, names)
+    decision = world.decide(as_pod(manifest), names)
     return {each.host: each.score for each in host_scores(decision, names, ExtenderSettings(**settings))}
 
 
