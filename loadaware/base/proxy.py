@@ -1,4 +1,4 @@
-"""Which proxy the environment names for a URL, by kubectl's rules."""
+"""Which addresses are this machine's, and which proxy the environment names for a URL, by kubectl's rules."""
 
 from contextlib import suppress
 from ipaddress import ip_address
@@ -7,12 +7,15 @@ from urllib.parse import urlsplit
 from requests.utils import get_environ_proxies
 
 
-def is_local(url: str) -> bool:
-    """A proxy would take such an address for its own."""
-    host = urlsplit(url).hostname or ""
+def is_loopback_host(host: str) -> bool:
     with suppress(ValueError):
         return ip_address(host).is_loopback
     return host == "localhost"
+
+
+def is_local(url: str) -> bool:
+    """A proxy would take such an address for its own."""
+    return is_loopback_host(urlsplit(url).hostname or "")
 
 
 def proxy_for(url: str) -> str | None:

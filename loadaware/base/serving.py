@@ -20,6 +20,7 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
 from loadaware.base.connections import Connections
+from loadaware.base.errors import ConfigError
 
 log = logging.getLogger(__name__)
 
@@ -78,8 +79,8 @@ def _is_our_fault(record: logging.LogRecord) -> bool:
     return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))
 
 
-def parse_address(text: str) -> tuple[str, int]:
-    """Split `HOST:PORT` or `[IPV6]:PORT`. As in Go, `:PORT` means every interface."""
+def parse_address(text: str, key: str) -> tuple[str, int]:
+    """Split `HOST:PORT` or `[IPV6]:PORT`. As in Go, `:PORT` means every interface. `key` names the setting."""
     text = text.strip()
     try:
         url = urlsplit(f"//{text}")
@@ -87,7 +88,7 @@ def parse_address(text: str) -> tuple[str, int]:
             return url.hostname or _EVERYWHERE, url.port
     except ValueError:
         pass
-    raise ValueError(f"{text!r} is not HOST:PORT, such as 127.0.0.1:2020")
+    raise ConfigError(f"{key}: {text!r} is not HOST:PORT, such as 127.0.0.1:2020")
 
 
 @asynccontextmanager

@@ -16,6 +16,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from loadaware.base.errors import ConfigError
+from loadaware.base.settings import is_base_url
 
 T = TypeVar("T")
 
@@ -52,12 +53,9 @@ class Client:
     def __init__(self, url: str) -> None:
         url = url.strip()
         self._base = (url if "://" in url else f"http://{url}").rstrip("/")
-        try:
-            parts = urlsplit(self._base)
-            if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or {*"?#"} & {*url}:
-                raise ValueError
-        except ValueError:
-            raise ConfigError(f"--url must be an http or https address with no query, such as {DEFAULT_URL}") from None
+        if not is_base_url(self._base):
+            raise ConfigError(f"--url must be an http or https address with no query, such as {DEFAULT_URL}")
+        parts = urlsplit(self._base)
         # Without a password, for messages.
         self.url = parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
 

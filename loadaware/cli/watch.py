@@ -25,10 +25,7 @@ def command(
     settings = flags.load().settings
     # In a pod, load-watcher's Service must reach us with no change to its manifest.
     open_to_all = os.environ.get("KUBERNETES_SERVICE_HOST") and "listen" not in settings.model_fields_set
-    try:
-        listen = parse_address(":2020" if open_to_all else settings.listen)
-    except ValueError as error:
-        raise ConfigError(f"listen: {error}") from None
+    listen = parse_address(":2020" if open_to_all else settings.listen, "listen")
     join_nodes = join_nodes or settings.kubeconfig is not None
     set_up_logging(flags.log_format, flags.log_level or _level_from_environment())
     try:

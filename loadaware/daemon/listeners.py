@@ -1,6 +1,5 @@
 """Where the daemon's routes are served. The extender's change state, so only the scheduler may reach them."""
 
-import ipaddress
 import ssl
 from collections.abc import Iterable
 from contextlib import AbstractAsyncContextManager
@@ -11,6 +10,7 @@ from aiohttp import web
 
 from loadaware.base.errors import ConfigError
 from loadaware.base.http import limited
+from loadaware.base.proxy import is_loopback_host
 from loadaware.base.serving import listening, parse_address
 from loadaware.config.model import Configuration, ExtenderTls
 from loadaware.daemon.web.readers import Readers
@@ -29,7 +29,7 @@ class Listener:
 
     @property
     def is_loopback(self) -> bool:
-        return _is_loopback(self.host)
+        return is_loopback_host(self.host)
 
     @property
     def url(self) -> str:
@@ -38,13 +38,13 @@ class Listener:
 
 
 def plan_listeners(settings: Configuration) -> list[Listener]:
-    host, port = _address("listen", settings.listen)
-    steers = _is_loopback(host) and not settings.observe.enabled
+    host, port = parse_address(settings.listen, "listen")
+    steers = is_loopback_host(host) and not settings.observe.enabled
     listeners = [Listener(host, port, None, public_routes=True, extender_routes=steers)]
     extender = settings.extender
     if extender.listen:
-        host, port = _address("extender.listen", extender.listen)
-        if not _is_loopback(host) and extender.tls is None:
+        host, port = parse_address(extender.listen, "extender.listen")
+        if not is_loopback_host(host) and extender.tls is None:
             raise ConfigError(
                 f"extender.listen: {extender.listen} is not loopback, so it must demand a client certificate: "
                 "set extender.tls (certFile, keyFile, clientCaFile)"
@@ -67,7 +67,7 @@ def webhook_address(settings: Configuration) -> tuple[str, int] | None:
         raise ConfigError(
             "webhook.listen needs secondScheduler.leaseName (--scheduler-lease-name), to know that the scheduler runs"
         )
-    return _address("webhook.listen", settings.webhook.listen)
+    return parse_address(settings.webhook.listen, "webhook.listen")
 
 
 def serve_routes(
@@ -88,17 +88,3 @@ def serve_routes(
         ssl_context=tls,
         trusted_prefix=_EXTENDER if listener.extender_routes else None,
     )
-
-
-def _address(key: str, text: str) -> tuple[str, int]:
-    try:
-        return parse_address(text)
-    except ValueError as error:
-        raise ConfigError(f"{key}: {error}") from None
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"

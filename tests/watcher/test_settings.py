@@ -41,14 +41,14 @@ def test_quantities():
 
 
 def test_listen_addresses():
-    assert [parse_address(text) for text in ("127.0.0.1:0", "[::1]:2020", ":2020")] == [
+    assert [parse_address(text, "listen") for text in ("127.0.0.1:0", "[::1]:2020", ":2020")] == [
         ("127.0.0.1", 0),
         ("::1", 2020),
         ("0.0.0.0", 2020),
     ]
     for text in ("", "2020", "host", "host:", "host:99999", "http://host:1", "host:1/path", "::1:2020"):
         with pytest.raises(ValueError, match="HOST:PORT"):
-            parse_address(text)
+            parse_address(text, "listen")
 
 
 def test_the_type_follows_from_what_is_given():
