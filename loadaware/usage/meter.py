@@ -9,6 +9,7 @@ from typing import Final
 import msgspec
 
 from loadaware.base.kube.client import KubeApi
+from loadaware.base.kube.decoding import decode_reply
 from loadaware.base.kube.errors import KubeError
 from loadaware.base.kube.quantity import parse_quantity
 from loadaware.base.pacing import paced
@@ -75,11 +76,7 @@ class PodMeter:
     async def _fresh_in(self, namespace: str, now: float) -> AsyncIterator[tuple[str, Usage]]:
         path = f"/apis/metrics.k8s.io/v1beta1/namespaces/{namespace}/pods"
         body = await self._kube.request("GET", path, timeout=_METRICS_SERVER_TIMEOUT)
-        try:
-            listed = msgspec.json.decode(body, type=_List)
-        except ValueError as error:
-            raise KubeError(f"the reply is not a list of pod metrics: {error}") from None
-        async for raw in paced(listed.items or ()):
+        async for raw in paced(decode_reply(body, _List, "a list of pod metrics").items or ()):
             with suppress(ValueError, KeyError):
                 item = msgspec.json.decode(raw, type=_PodMetrics)
                 if item.containers and item.timestamp and abs(now - item.timestamp.timestamp()) <= self.stale_after:

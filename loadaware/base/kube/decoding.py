@@ -5,6 +5,8 @@ from typing import Final, TypeVar
 import msgspec
 import numpy as np
 
+from loadaware.base.kube.errors import KubeError
+
 T = TypeVar("T")
 
 # Far below any field that we read. The API server allows 10,000 levels, and msgspec recurses even to skip a field.
@@ -19,6 +21,14 @@ def decode(body: bytes | bytearray | msgspec.Raw, kind: type[T]) -> T:
         return msgspec.json.decode(body, type=kind)
     except RecursionError:
         return msgspec.json.decode(_without_deep_parts(bytes(body)), type=kind)
+
+
+def decode_reply(body: bytes, kind: type[T], what: str) -> T:
+    """For a caller to whom a malformed reply is one more failure of the API server. Raises KubeError."""
+    try:
+        return decode(body, kind)
+    except ValueError as error:
+        raise KubeError(f"the reply is not {what}: {error}") from None
 
 
 def _without_deep_parts(body: bytes) -> bytearray:

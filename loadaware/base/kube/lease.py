@@ -21,7 +21,7 @@ from pydantic import Field
 
 from loadaware.base.findings import Finding
 from loadaware.base.kube.client import KubeApi
-from loadaware.base.kube.decoding import decode
+from loadaware.base.kube.decoding import decode_reply
 from loadaware.base.kube.errors import KubeError
 from loadaware.base.settings import Duration, Settings
 
@@ -51,7 +51,7 @@ class LeadershipSettings(Settings):
     )
 
 
-class _Term(msgspec.Struct, rename="camel", frozen=True):
+class Term(msgspec.Struct, rename="camel", frozen=True):
     holder_identity: str = ""
     lease_duration_seconds: int = 0
     acquire_time: str | None = None
@@ -67,7 +67,7 @@ class _Metadata(msgspec.Struct, rename="camel"):
 
 class _Lease(msgspec.Struct):
     metadata: _Metadata = msgspec.field(default_factory=_Metadata)
-    spec: _Term = _Term()
+    spec: Term = Term()
 
 
 class Leadership:
@@ -212,7 +212,7 @@ class Leadership:
     async def _give_to(self, holder: str) -> None:
         old, now = self._lease.spec, datetime.fromtimestamp(self._clock(), UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
         kept = holder == old.holder_identity
-        term = _Term(
+        term = Term(
             holder_identity=holder,
             lease_duration_seconds=math.ceil(self._settings.lease_duration),
             acquire_time=old.acquire_time if kept else now,
@@ -234,7 +234,7 @@ class Leadership:
             # Deleting the Lease does not stop its holder, so the last term that we saw still has to run out.
             self._lease = _Lease(spec=self._lease.spec)
 
-    async def _write(self, term: _Term, annotations: dict[str, str | None]) -> None:
+    async def _write(self, term: Term, annotations: dict[str, str | None]) -> None:
         """Fails with 409 unless the Lease is still as it was last read."""
         if version := self._lease.metadata.resource_version:
             method, path, content_type = "PATCH", self._path, "application/merge-patch+json"
@@ -249,10 +249,7 @@ class Leadership:
         )
 
     def _observe(self, reply: bytes) -> None:
-        try:
-            lease = decode(reply, _Lease)
-        except ValueError as error:
-            raise KubeError(f"the reply is not a Lease: {error}") from None
+        lease = decode_reply(reply, _Lease, "a Lease")
         if lease.spec != self._lease.spec:
             self._term_seen_at = self._monotonic()
             self._departed.discard(lease.metadata.annotations.get(ADDRESS, ""))

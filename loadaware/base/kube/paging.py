@@ -8,7 +8,7 @@ from urllib.parse import urlencode
 import msgspec
 
 from loadaware.base.kube.client import KubeApi, Params
-from loadaware.base.kube.decoding import decode
+from loadaware.base.kube.decoding import decode, decode_reply
 from loadaware.base.kube.errors import KubeError
 
 log = logging.getLogger(__name__)
@@ -43,10 +43,7 @@ async def pages(kube: KubeApi, path: str, params: Params | None = None, size: in
                 raise
             limit = max(limit // 8, 1)
             continue
-        try:
-            page = decode(body, Page)
-        except ValueError as error:
-            raise KubeError(f"the list of {path} is malformed: {error}") from None
+        page = decode_reply(body, Page, f"a list of {path}")
         yield page
         if not page.metadata.next_page:
             return

@@ -6,7 +6,7 @@ from typing import Final
 import msgspec
 
 from loadaware.base.kube.client import KubeApi
-from loadaware.base.kube.decoding import decode
+from loadaware.base.kube.decoding import decode_reply
 from loadaware.base.kube.errors import KubeError
 from loadaware.core.cluster import wire
 from loadaware.core.cluster.mirror import Store
@@ -84,10 +84,7 @@ class LedgerStore(Store[_ConfigMap]):
             raise
 
     def _take(self, reply: bytes) -> None:
-        try:
-            self.set(decode(reply, _ConfigMap))
-        except ValueError as error:
-            raise KubeError(f"the reply is not a ConfigMap: {error}") from None
+        self.set(decode_reply(reply, _ConfigMap, "a ConfigMap"))
 
 
 def _text(ledger: Ledger) -> str:

@@ -6,7 +6,7 @@ from urllib.parse import quote
 import msgspec
 
 from loadaware.base.kube.client import KubeApi
-from loadaware.base.kube.decoding import decode
+from loadaware.base.kube.decoding import decode_reply
 from loadaware.base.kube.errors import KubeError
 from loadaware.base.kube.paging import list_objects
 from loadaware.core.cluster import wire
@@ -33,7 +33,7 @@ async def set_taint(kube: KubeApi, name: str, wanted: bool) -> None:
     """A patch replaces the whole list, so it fails with 409 if anyone has changed the node since we read it."""
     path = f"/api/v1/nodes/{quote(name, safe='')}"
     try:
-        node = decode(await kube.request("GET", path, timeout=_TIMEOUT), _Node)
+        node = decode_reply(await kube.request("GET", path, timeout=_TIMEOUT), _Node, "a Node")
         before = node.spec.taints or []
         others = [taint for taint in before if taint.get("key") != HOT_TAINT.key]
         if (others != before) != wanted:

@@ -18,7 +18,7 @@ from prometheus_client import CollectorRegistry, Gauge
 
 from loadaware.base.findings import Finding
 from loadaware.base.kube.client import KubeApi
-from loadaware.base.kube.decoding import decode
+from loadaware.base.kube.decoding import decode_reply
 from loadaware.base.kube.errors import KubeError
 from loadaware.base.kube.lease import Leadership
 from loadaware.core.cluster import wire
@@ -161,7 +161,8 @@ class Checkpoints:
         is_new = False
         for stored in self._stored:
             try:
-                secret = _as_secret(await self._kube.request("GET", self._path(stored), timeout=_TIMEOUT))
+                reply = await self._kube.request("GET", self._path(stored), timeout=_TIMEOUT)
+                secret = decode_reply(reply, _Secret, "a Secret")
                 stored.resource_version, data = secret.metadata.resource_version, (secret.data or {}).get(KEY, b"")
             except KubeError as error:
                 if error.status != 404:
@@ -227,10 +228,3 @@ class Checkpoints:
 def _least(of_parts: Iterable[Progress]) -> Progress:
     """The source is read again from the oldest part on. A newer part's samples count twice, which moves no peak."""
     return min(of_parts, key=lambda progress: progress.read_until)
-
-
-def _as_secret(reply: bytes) -> _Secret:
-    try:
-        return decode(reply, _Secret)
-    except ValueError as error:
-        raise KubeError(f"the reply is not a Secret: {error}") from None

@@ -10,6 +10,7 @@ import msgspec
 from prometheus_client import CollectorRegistry, Gauge
 
 from loadaware.base.findings import Finding
+from loadaware.base.kube.lease import Term
 from loadaware.core.cluster import wire
 from loadaware.core.cluster.mirror import Mirror
 from loadaware.daemon.job import Job
@@ -25,14 +26,8 @@ _FIX: Final = (
 )
 
 
-class _Term(wire.Wire):
-    holder_identity: str = ""
-    lease_duration_seconds: int = 0
-    renew_time: str | None = None
-
-
 class Lease(wire.Object):
-    spec: _Term = msgspec.field(default_factory=_Term)
+    spec: Term = msgspec.field(default_factory=Term)
 
 
 class SecondScheduler(Job):
@@ -44,7 +39,7 @@ class SecondScheduler(Job):
         self._leases = f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases"
         self.lease_path = f"{self._leases}/{lease_name}"
         self.mirror = Mirror(Lease, self._note_change)
-        self._term = _Term()
+        self._term = Term()
         # When we saw the last two renewals.
         self._previous, self._latest = -math.inf, -math.inf
         self._started_at = time.monotonic()

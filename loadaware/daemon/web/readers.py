@@ -16,7 +16,7 @@ from cachetools import TTLCache
 
 from loadaware.base.http import too_many_requests
 from loadaware.base.kube.client import KubeApi
-from loadaware.base.kube.decoding import decode
+from loadaware.base.kube.decoding import decode_reply
 from loadaware.base.kube.errors import KubeError
 from loadaware.base.kube.lease import Leadership
 
@@ -129,7 +129,8 @@ class Readers:
 
     async def _ask(self, path: str, spec: dict[str, Any]) -> _Status:
         try:
-            return decode(await self._kube.request("POST", f"/apis/{path}", body={"spec": spec}), _Review).status
+            reply = await self._kube.request("POST", f"/apis/{path}", body={"spec": spec})
+            return decode_reply(reply, _Review, "a review").status
         except KubeError as error:
             # The error's own text is not for a caller whom we do not know yet.
             cause = f"HTTP {error.status}" if error.status else "no reply"
