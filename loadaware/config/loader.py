@@ -55,6 +55,11 @@ class Config:
         named = bool(self.settings.metric_provider.model_fields_set)
         return named or any(plugin_class(name).needs_metrics for spec in self.profiles for name in spec.args)
 
+    @property
+    def serves_node_scores(self) -> bool:
+        """Eviction and capacity take their pools and thresholds from them."""
+        return self.settings.node_score.enabled and self.reads_metrics
+
 
 def load_config(path: Path | None) -> Config:
     if path is None:

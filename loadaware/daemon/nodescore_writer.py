@@ -75,7 +75,7 @@ class NodeScoreWriter(Job):
         return self._problems or ([Finding("nodescore", True, f"serving {', '.join(pools)}")] if pools else [])
 
     async def run(self) -> None:
-        if not (self._live.settings.node_score.enabled and self._live.config.reads_metrics):
+        if not self._live.config.serves_node_scores:
             await asyncio.Future()
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._watches.watch(self._path, self._pools.objects))

@@ -66,7 +66,7 @@ class Overbooking(Store[wire.PodObject], Job):
         return self._seen
 
     def set(self, item: wire.PodObject) -> None:
-        metadata, node, cluster = item.metadata, item.spec.node_name, self._cluster
+        metadata, node = item.metadata, item.spec.node_name
         # The kubelet's reasons are OutOfcpu, OutOfmemory, OutOfpods, and so on for any resource.
         if not (item.status and item.status.reason.startswith("OutOf")) or metadata.uid in self._seen:
             return
@@ -75,8 +75,7 @@ class Overbooking(Store[wire.PodObject], Job):
         if not self.synced and created_at < self._started_at:
             return
         steered = self._is_ours(item.spec.scheduler_name)
-        neighbours = cluster.pods_on.get(cluster.rows.index.get(node, -1), {}).values()
-        if steered or any(self._is_ours(pod.scheduler_name) for pod in neighbours):
+        if steered or any(self._is_ours(pod.scheduler_name) for pod in self._cluster.pods_on_node(node)):
             self._counters[steered].inc()
             name = self._recent[metadata.uid] = f"{metadata.namespace}/{metadata.name} on {node}"
             log.warning("the kubelet had no room for %s: %s", name, listing([item.status.reason]))

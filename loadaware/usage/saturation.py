@@ -3,7 +3,6 @@
 import numpy as np
 
 from loadaware.base.pacing import paced
-from loadaware.core.cluster.records import Pod
 from loadaware.core.cluster.state import Cluster
 from loadaware.core.history.starvation import SATURATED
 from loadaware.usage import queries
@@ -24,7 +23,7 @@ class PastSaturation:
         starved = [set[tuple[str, str]]() for _ in piece.times]
         # Neither kube-state-metrics nor a `node` label on cAdvisor's series is a given.
         async for node, steps in paced(steps_of.items()):
-            for pod in self._pods_on(node):
+            for pod in self._cluster.pods_on_node(node):
                 for step in steps:
                     if 0 < pod.started_at < piece.times[step]:
                         starved[step].add((pod.namespace, pod.name))
@@ -34,9 +33,6 @@ class PastSaturation:
                 for step in steps.intersection(piece.steps_of(series.times).tolist()):
                     starved[step].add(queries.pod_of(series.labels))
         return starved
-
-    def _pods_on(self, node: str) -> list[Pod]:
-        return list(self._cluster.pods_on.get(self._cluster.rows.index.get(node, 0), {}).values())
 
     async def _saturated_steps(self, piece: Piece) -> dict[str, set[int]]:
         """By node: indexes into the piece's times."""

@@ -3,7 +3,7 @@
 import math
 from array import array
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from copy import copy
 from itertools import takewhile
@@ -20,7 +20,7 @@ from loadaware.core.cluster.hot import Thresholds
 from loadaware.core.cluster.index import PodIndex
 from loadaware.core.cluster.load import Load
 from loadaware.core.cluster.records import Node, Pod
-from loadaware.core.cluster.rows import Column, Rows
+from loadaware.core.cluster.rows import BLANK_ROW, Column, Rows
 from watcher.snapshot import CPU, MEMORY, Snapshot
 
 # How long a decided pod is counted without being bound: Kubernetes' longest wait for a permit. A pod that our watch
@@ -245,6 +245,9 @@ class Cluster:
                 if label in pod.labels:
                     index.setdefault(f"{pod.namespace}/{pod.labels[label]}", {})[pod.uid] = pod
         return self._by_label[label]
+
+    def pods_on_node(self, name: str) -> Collection[Pod]:
+        return self.pods_on.get(self.rows.index.get(name, BLANK_ROW), {}).values()
 
     def sibling_rows(self, pod: Pod) -> IntArray:
         """The row of each of the pod's siblings, terminating ones left out."""

@@ -1,6 +1,6 @@
 """What a plugin sees: arrays over some candidate nodes at one moment."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Final, Self
 
 import numpy as np
@@ -37,6 +37,10 @@ class Nodes:
     @classmethod
     def all(cls, cluster: Cluster) -> Self:
         return cls(cluster, cluster.all_rows(), cluster.clock())
+
+    @classmethod
+    def named(cls, cluster: Cluster, names: Sequence[str]) -> Self:
+        return cls(cluster, cluster.rows.find(names), cluster.clock())
 
     def __len__(self) -> int:
         return len(self.rows)

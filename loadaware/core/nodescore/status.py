@@ -143,7 +143,7 @@ def _thresholds_by_row(cluster: Cluster, pools: Iterable[Pool], resource: str) -
 
 
 def status_of(pool: Pool, cluster: Cluster, reference_requests: wire.Quantities) -> NodeScoreStatus:
-    nodes = Nodes(cluster, cluster.rows.find(pool.names), cluster.clock())
+    nodes = Nodes.named(cluster, pool.names)
     nodes = nodes.subset(nodes.fresh())
     if pool.profile is None or not len(nodes):
         return NodeScoreStatus()

@@ -53,7 +53,7 @@ class Audit:
     def judge(self, pod: Pod) -> None:
         """Call when a pod is seen bound, before it counts on its node."""
         placer, profile = self._placer, self._placer.profile_for(pod) or self._placer.profile_named(None)
-        node = self._view([pod.node_name])
+        node = Nodes.named(self._cluster, [pod.node_name])
         if len(self.followed) + len(self._diverted) >= MOST_FOLLOWED:
             self.outcomes["skipped"] += 1
         elif not node.fresh().all():
@@ -95,7 +95,7 @@ class Audit:
         settings, outcomes = self._settings(), self.outcomes
         misplaced = outcomes["wasHot"] + outcomes["becameHot"]
         bound, not_judged = sum(outcomes.values()) + len(self.followed), sum(outcomes[why] for why in NOT_JUDGED)
-        nodes = Nodes.all(self._cluster) or self._view([""])
+        nodes = Nodes.all(self._cluster) or Nodes.named(self._cluster, [""])
         hot_cpu, hot_mem = (float(mode(by_node.tolist())) for by_node in self._thresholds(nodes))
         return Observations(
             enabled=settings.enabled,
@@ -116,13 +116,13 @@ class Audit:
 
     def _settle(self, binding: _Binding, outcome: Judgement) -> None:
         """The pod's node is hot. That is a misplacement only if another node is still safe for it."""
-        safe_nodes = self._safe_among(self._view(list(binding.safe_nodes)), binding)
+        safe_nodes = self._safe_among(Nodes.named(self._cluster, binding.safe_nodes), binding)
         if not safe_nodes:
             self.outcomes["noSafeNode"] += 1
             return
         self.outcomes[outcome] += 1
         self.avoidable += safe_nodes[0] == binding.pick
-        node, safe_node = self._view([binding.node]), self._view([safe_nodes[0]])
+        node, safe_node = Nodes.named(self._cluster, [binding.node]), Nodes.named(self._cluster, [safe_nodes[0]])
         self._examples.appendleft(
             Misplacement(
                 *(binding.pod, binding.workload, binding.scheduler, outcome, binding.at, node.now),
@@ -164,9 +164,6 @@ class Audit:
             if percent is not None:
                 thresholds[index] = percent / 100
         return thresholds
-
-    def _view(self, names: list[str]) -> Nodes:
-        return Nodes(self._cluster, self._cluster.rows.find(names), self._cluster.clock())
 
 
 def _measured(nodes: Nodes) -> FloatArray:

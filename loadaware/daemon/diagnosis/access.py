@@ -78,10 +78,6 @@ def _steers(config: Config) -> bool:
     return serves_extender(config.settings) and not config.settings.extender.shadow
 
 
-def writes_node_scores(config: Config) -> bool:
-    return config.settings.node_score.enabled and config.reads_metrics
-
-
 def needs(config: Config, placer: Placer, namespace: str) -> list[Need]:
     return list(dict.fromkeys([*_core_needs(config, namespace), *_plugin_needs(config, placer, namespace)]))
 
@@ -90,7 +86,7 @@ def _core_needs(config: Config, namespace: str) -> Iterator[Need]:
     settings = config.settings
     source, eviction, history = settings.metric_provider.type, settings.eviction, settings.history
     steers = _steers(config)
-    mode = eviction.mode if writes_node_scores(config) else "off"
+    mode = eviction.mode if config.serves_node_scores else "off"
     yield from (Need("scoring", _FOLLOW, "", resource) for resource in ("nodes", "pods"))
     for group, resource in _CONSTRAINTS_READ:
         yield Need("judging where pods fit", _FOLLOW, group, resource)
@@ -102,7 +98,7 @@ def _core_needs(config: Config, namespace: str) -> Iterator[Need]:
         yield Need("pods' use", "list", "metrics.k8s.io", "pods")
     for name in secret_names(settings.leader_election.lease_name) if learns else ():
         yield Need("history's checkpoint", "get patch", "", "secrets", namespace, name)
-    if writes_node_scores(config):
+    if config.serves_node_scores:
         yield Need("NodeScores", f"{_FOLLOW} create", _NODE_SCORES, "nodescores", namespace)
         yield Need("NodeScores", "update", _NODE_SCORES, "nodescores/status", namespace)
     if not plan_listeners(settings)[0].is_loopback:
@@ -125,7 +121,7 @@ def _core_needs(config: Config, namespace: str) -> Iterator[Need]:
         yield Need("the webhook", verbs, "", "secrets", namespace, webhook.secret)
     if settings.telemetry.decision_events_per_minute and steers:
         yield Need("Events on placed pods", "create", "", "events")
-    if writes_node_scores(config) and settings.capacity.mode == "enforce":
+    if config.serves_node_scores and settings.capacity.mode == "enforce":
         yield Need("the floor", "list create patch delete", "apps", "deployments", namespace)
         yield Need("the floor", "get", "", "serviceaccounts", namespace, SERVICE_ACCOUNT)
     if mode != "off":

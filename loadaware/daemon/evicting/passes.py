@@ -10,6 +10,7 @@ from loadaware.base.kube.errors import KubeError
 from loadaware.base.pacing import paced
 from loadaware.core.cluster.mirror import Store
 from loadaware.core.cluster.usage import Usage
+from loadaware.core.cluster.view import Nodes
 from loadaware.core.nodescore.status import Pools
 from loadaware.daemon.evicting.enforcer import Enforcer
 from loadaware.daemon.evicting.ledger_store import LedgerStore
@@ -17,7 +18,7 @@ from loadaware.daemon.live_config import LiveConfig
 from loadaware.daemon.watching.sync import ClusterSync
 from loadaware.eviction.destinations import Move
 from loadaware.eviction.evictor import NODES_PER_PASS, Evictor
-from loadaware.eviction.hot_nodes import Heat, HotNode, Stop, nodes_named
+from loadaware.eviction.hot_nodes import Heat, HotNode, Stop
 from loadaware.eviction.victims import EvictionPlan
 from loadaware.usage.meter import PodMeter
 from watcher.providers import SourceError
@@ -107,7 +108,7 @@ class Passes:
                 and not (self._blind() or self._stale())
                 and victim is not None
                 and not victim.terminating
-                and bool(nodes_named(self._cluster, move.source, move.destination).fresh().all())
+                and bool(Nodes.named(self._cluster, [move.source, move.destination]).fresh().all())
             )
 
         plan = EvictionPlan([stop, *heat.stops] if stop else heat.stops)

@@ -99,8 +99,7 @@ class EvictionService(Job):
 
     @property
     def _mode(self) -> Mode:
-        has_thresholds = self._live.settings.node_score.enabled and self._live.config.reads_metrics
-        return self._live.settings.eviction.mode if has_thresholds else "off"
+        return self._live.settings.eviction.mode if self._live.config.serves_node_scores else "off"
 
     async def _run_until_off(self) -> None:
         store, budgets = self._passes.store, self._evictor.budgets

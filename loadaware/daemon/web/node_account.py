@@ -61,11 +61,11 @@ class NodeAccount(msgspec.Struct, rename="camel"):
 def node_account(
     cluster: Cluster, pools: Pools, report: Report, name: str, usage: Mapping[str, Usage], notes: list[str]
 ) -> NodeAccount:
-    nodes = Nodes(cluster, cluster.rows.find([name]), cluster.clock())
+    nodes = Nodes.named(cluster, [name])
     row, node = nodes.rows.item(0), NodeRow(*(column[0] for column in node_columns(pools, nodes)))
     allocatable = np.array([nodes.allocatable(resource).item(0) for resource in RESOURCES])
     shares = np.array([nodes.utilization(resource).item(0) for resource in RESOURCES])
-    pods = [pod for pod in cluster.pods_on.get(row, {}).values() if not is_placeholder(pod)]
+    pods = [pod for pod in cluster.pods_on_node(name) if not is_placeholder(pod)]
     use = np.array([usage.get(pod.key, Usage(math.nan, math.nan)) for pod in pods]).reshape(-1, 2)
     held = {key: cluster.holds.counted(hold)[:, 0] for key, hold in cluster.holds.by_key.items() if hold.row == row}
     arriving, departed = (

@@ -85,7 +85,7 @@ class NodeApi(Job):
 
     async def _measure(self, name: str) -> _Measured:
         cluster = self._cluster
-        pods = [pod for pod in cluster.pods_on.get(cluster.rows.index[name], {}).values() if pod.started_at]
+        pods = [pod for pod in cluster.pods_on_node(name) if pod.started_at]
         if not pods:
             return {}, []
         try:

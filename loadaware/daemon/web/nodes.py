@@ -128,7 +128,7 @@ def _scale(nodes: Nodes, signal: str) -> FloatArray | float:
 
 
 def node_detail(cluster: Cluster, pools: Pools, name: str) -> NodeDetail:
-    node, nodes = cluster.nodes[name], Nodes(cluster, cluster.rows.find([name]), cluster.clock())
+    node, nodes = cluster.nodes[name], Nodes.named(cluster, [name])
     return NodeDetail(
         NodeRow(*(column[0] for column in node_columns(pools, nodes))),
         node.allocatable.get(CPU, 0.0) / 1000,

@@ -30,7 +30,7 @@ def pool_metrics(cluster: Cluster, pools: Pools) -> Iterator[Metric]:
     score_bands = family("score_band_nodes", "Nodes in the ten points of a score from `band` up", "score", "band")
 
     for name, pool in pools.current.items():
-        nodes = Nodes(cluster, cluster.rows.find(pool.names), cluster.clock())
+        nodes = Nodes.named(cluster, pool.names)
         known, fresh = int(np.isfinite(nodes.sample_age()).sum()), nodes.subset(nodes.fresh())
         for state, count in {"fresh": len(fresh), "stale": known - len(fresh), "unknown": len(nodes) - known}.items():
             states.add_metric([name, state], count)

@@ -99,7 +99,7 @@ class Trend(Job):
         return web.Response(text=chart, content_type="image/svg+xml", headers={"X-Content-Type-Options": "nosniff"})
 
     def _node_lines(self, name: str) -> Iterable[_Line]:
-        node = Nodes(self._cluster, self._cluster.rows.find([name]), self._cluster.clock())
+        node = Nodes.named(self._cluster, [name])
         for use, resource in zip(node.take(self._node_use)[0], RESOURCES, strict=True):
             yield _Line("CPU" if resource == CPU else resource, 100 * use.astype(float), _COLOURS[resource])
             yield _Line(

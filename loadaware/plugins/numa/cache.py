@@ -95,7 +95,7 @@ class TopologyCache(Store[TopologyObject]):
         if entry is None or self._args is None:
             return
         latest, method = entry.latest, self._args.resync_method
-        started = [pod for pod in self._pods_on(name) if pod.phase != "Pending"]
+        started = [pod for pod in self._cluster.pods_on_node(name) if pod.phase != "Pending"]
         finished = self.finished.on(name)
         if method == "OnlyExclusiveResources" or (method == "Autodetect" and latest.fingerprint_is_of_exclusive_pods):
             started = [pod for pod in started if has_exclusive_resources(pod, latest.available)]
@@ -109,7 +109,7 @@ class TopologyCache(Store[TopologyObject]):
     def _adopt(self, name: str, entry: _Entry) -> None:
         entry.adopted, entry.adopted_at = entry.latest, int(self._cluster.clock())
         # No fingerprint covers a pod that has not started, so it must stay deducted.
-        pending = (pod for pod in self._pods_on(name) if pod.phase == "Pending")
+        pending = (pod for pod in self._cluster.pods_on_node(name) if pod.phase == "Pending")
         entry.unreported = {pod.uid: pod for pod in pending if self._counts(pod, entry)}
         entry.foreign.clear()
         self._publish(name, entry)
@@ -126,6 +126,3 @@ class TopologyCache(Store[TopologyObject]):
         if self._args.foreign_pods_detect == "OnlyExclusiveResources":
             return has_exclusive_resources(pod, entry.adopted.available)
         return self._args.foreign_pods_detect == "All"
-
-    def _pods_on(self, name: str) -> Iterable[Pod]:
-        return self._cluster.pods_on.get(self._cluster.rows.index.get(name, -1), {}).values()

@@ -95,7 +95,7 @@ def _has_room(cluster: Cluster, shape: Amounts, count: float, priority: int) -> 
     for name, node in cluster.nodes.items():
         if count <= 0:
             break
-        there = cluster.pods_on.get(cluster.rows.index[name], {}).values()
+        there = cluster.pods_on_node(name)
         staying = [pod.demand.requests for pod in there if pod.priority >= priority and not pod.terminating]
         room = min(
             (node.allocatable.get(resource, 0) - sum(requests.get(resource, 0) for requests in staying)) // amount

@@ -183,9 +183,7 @@ class AutoscalerModel:
         return unneeded
 
     def _movable(self, node: int) -> list[Pod]:
-        cluster = self._fleet.cluster
-        pods = cluster.pods_on.get(cluster.rows.index[self._fleet.ready[node]], {})
-        return [pod for pod in pods.values() if not pod.of_daemon_set]
+        return [pod for pod in self._fleet.cluster.pods_on_node(self._fleet.ready[node]) if not pod.of_daemon_set]
 
     def _room_on_new(self, like: int, step: int) -> FloatArray:
         scenario = self._scenario

@@ -58,7 +58,7 @@ class Descheduler:
         size = np.array([cluster.nodes[name].allocatable[resource] for resource in RESOURCES])
         sized = [
             (pod, np.array(usage) / size)
-            for pod in cluster.pods_on.get(cluster.rows.index[name], {}).values()
+            for pod in cluster.pods_on_node(name)
             if self._may_go(pod, evicted) and (usage := usage_of(pod)) and usage[worst] > 0
         ]
         sized.sort(key=lambda pair: share if (share := pair[1][worst]) >= excess[worst] else 2 - share)

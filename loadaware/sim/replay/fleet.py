@@ -40,7 +40,7 @@ class Fleet:
     def nodes(self, pool: str | None = None) -> Nodes:
         """Those that are ready, in the order of `ready`."""
         names = [name for node, name in self.ready.items() if pool is None or self.pool_of(node) == pool]
-        return Nodes(self.cluster, self.cluster.rows.find(names), self.cluster.clock())
+        return Nodes.named(self.cluster, names)
 
     def pool_of(self, node: int) -> str:
         return str(self.scenario.node_pool[self.lives[node].like])

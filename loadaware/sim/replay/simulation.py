@@ -281,9 +281,9 @@ class Simulation(World):
                     self._start(self._new_uid(pod), node)
 
     def _remove_nodes(self, nodes: list[int]) -> None:
-        cluster, drained = self.cluster, []
+        drained = []
         for node in nodes:
-            for victim in list(cluster.pods_on.get(cluster.rows.index[self.fleet.ready[node]], {}).values()):
+            for victim in list(self.cluster.pods_on_node(self.fleet.ready[node])):
                 pod = self._interrupt(victim)
                 drained += [pod] * (not victim.of_daemon_set)
             self.fleet.remove(node, self.step)
