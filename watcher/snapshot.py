@@ -2,7 +2,9 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Final, Protocol
+from typing import Final
+
+import numpy as np
 
 from loadaware.base.arrays import FloatArray, IntArray
 
@@ -10,16 +12,36 @@ CPU: Final = "cpu"
 MEMORY: Final = "memory"
 WINDOWS: Final = (300, 600, 900)
 ALL_NODES: Final = slice(None)
+# The time of a place that holds no sample.
+EMPTY: Final = -np.inf
 
 
-class SampleStats(Protocol):
-    """Statistics that need the samples themselves, and so are computed only on demand."""
+@dataclass(frozen=True)
+class SampleStats:
+    """A copy of the samples, with one column for each node, for statistics that are computed only on demand."""
+
+    times: FloatArray
+    values: FloatArray
+    now: float
+    max_gap: float
 
     def percentile(self, seconds: int, percent: float) -> FloatArray:
         """Per node, the given percentile (0-100) of the window's samples."""
+        inside = self.times > self.now - seconds
+        ordered = np.sort(np.where(inside, self.values, np.nan), axis=0)
+        rank = np.maximum(inside.sum(axis=0) - 1, 0) * (percent / 100)
+        nodes = np.arange(ordered.shape[1])
+        below, above = ordered[np.floor(rank).astype(int), nodes], ordered[np.ceil(rank).astype(int), nodes]
+        result: FloatArray = below + (above - below) * (rank % 1)
+        return result
 
     def lowest(self, seconds: float, nodes: IntArray | slice = ALL_NODES) -> FloatArray:
         """Per node, the lowest of the fewest recent samples that span `seconds`; NaN without such an unbroken run."""
+        times, values = self.times[:, nodes], self.values[:, nodes]
+        first = np.where(times <= times.max(axis=0) - seconds, times, EMPTY).max(axis=0)
+        broken = ((times > first) & (np.roll(times, 1, axis=0) < times - self.max_gap)).any(axis=0)
+        lowest = np.where(times >= first, values, np.inf).min(axis=0)
+        return np.where(~broken & (first > EMPTY), lowest, np.nan)
 
 
 @dataclass(frozen=True)

@@ -1,44 +1,16 @@
 """Rolling windows over every node's samples. Synchronous, and with no clock of its own."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from typing import Final
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from loadaware.base.arrays import FloatArray, IntArray
-from watcher.snapshot import ALL_NODES, WINDOWS, SignalStats, Snapshot
+from watcher.snapshot import EMPTY, WINDOWS, SampleStats, SignalStats, Snapshot
 
 # Samples per signal over all nodes (64 MiB). Past this a ring overwrites its oldest samples before they expire.
 MAX_SAMPLES: Final = 2**22
-_EMPTY: Final = -np.inf
-
-
-@dataclass(frozen=True)
-class _FrozenSamples:
-    """A copy of a ring, with one column for each node."""
-
-    times: FloatArray
-    values: FloatArray
-    now: float
-    max_gap: float
-
-    def percentile(self, seconds: int, percent: float) -> FloatArray:
-        inside = self.times > self.now - seconds
-        ordered = np.sort(np.where(inside, self.values, np.nan), axis=0)
-        rank = np.maximum(inside.sum(axis=0) - 1, 0) * (percent / 100)
-        nodes = np.arange(ordered.shape[1])
-        below, above = ordered[np.floor(rank).astype(int), nodes], ordered[np.ceil(rank).astype(int), nodes]
-        result: FloatArray = below + (above - below) * (rank % 1)
-        return result
-
-    def lowest(self, seconds: float, nodes: IntArray | slice = ALL_NODES) -> FloatArray:
-        times, values = self.times[:, nodes], self.values[:, nodes]
-        first = np.where(times <= times.max(axis=0) - seconds, times, _EMPTY).max(axis=0)
-        broken = ((times > first) & (np.roll(times, 1, axis=0) < times - self.max_gap)).any(axis=0)
-        lowest = np.where(times >= first, values, np.inf).min(axis=0)
-        return np.where(~broken & (first > _EMPTY), lowest, np.nan)
 
 
 class _Ring:
@@ -46,10 +18,10 @@ class _Ring:
 
     def __init__(self, nodes: int, keep: float) -> None:
         self.keep = keep
-        self.times = np.full((8, nodes), _EMPTY)
+        self.times = np.full((8, nodes), EMPTY)
         self.values = np.zeros((8, nodes))
         self.head = np.zeros(nodes, np.intp)
-        self.newest = np.full(nodes, _EMPTY)
+        self.newest = np.full(nodes, EMPTY)
         self.latest = np.full(nodes, np.nan)
         # `newest` on the reader's clock, fixed when the sample is first seen so that it can never get younger.
         self.latest_time = np.full(nodes, np.nan)
@@ -63,8 +35,8 @@ class _Ring:
             picked[..., source < 0] = empty
             return picked
 
-        self.times, self.values = pick(self.times, _EMPTY), pick(self.values, 0.0)
-        self.newest, self.head = pick(self.newest, _EMPTY), np.append(self.head, 0)[source]
+        self.times, self.values = pick(self.times, EMPTY), pick(self.values, 0.0)
+        self.newest, self.head = pick(self.newest, EMPTY), np.append(self.head, 0)[source]
         self.latest, self.latest_time = pick(self.latest, np.nan), pick(self.latest_time, np.nan)
 
     def push(self, nodes: IntArray, times: FloatArray, values: FloatArray, offset: float) -> None:
@@ -80,18 +52,18 @@ class _Ring:
         """Add samples of any age. `rank` numbers each node's from 0. A time that is already held keeps its value."""
         touched, column = np.unique(nodes, return_inverse=True)
         padding = ((0, int(rank.max()) + 1), (0, 0))
-        all_times = np.pad(self.times[:, touched], padding, constant_values=_EMPTY)
+        all_times = np.pad(self.times[:, touched], padding, constant_values=EMPTY)
         all_values = np.pad(self.values[:, touched], padding)
         all_times[len(self.times) + rank, column], all_values[len(self.times) + rank, column] = times, values
         all_times, all_values = _in_time_order(all_times, all_values)
         useless = all_times <= all_times[-1] - self.keep
         useless[1:] |= all_times[1:] == all_times[:-1]
-        all_times[useless], all_values[useless] = _EMPTY, 0
+        all_times[useless], all_values[useless] = EMPTY, 0
         all_times, all_values = _in_time_order(all_times, all_values)
 
         self._grow(int((~useless).sum(axis=0).max()))
         kept = min(len(self.times), len(all_times))
-        self.times[:, touched], self.values[:, touched], self.head[touched] = _EMPTY, 0, 0
+        self.times[:, touched], self.values[:, touched], self.head[touched] = EMPTY, 0, 0
         self.times[-kept:, touched], self.values[-kept:, touched] = all_times[-kept:], all_values[-kept:]
         newer = all_times[-1] > self.newest[touched]
         self._advance(touched[newer], all_times[-1, newer], all_values[-1, newer], offset)
@@ -111,7 +83,7 @@ class _Ring:
             shift = counted.sum(axis=0) / count
             mean[seconds] = self.latest + shift
             std[seconds] = np.sqrt(np.maximum(np.einsum("ij,ij->j", counted, counted) / count - shift**2, 0))
-        samples = _FrozenSamples(self.times.copy(), self.values.copy(), now, max_gap)
+        samples = SampleStats(self.times.copy(), self.values.copy(), now, max_gap)
         return SignalStats(self.latest.copy(), self.latest_time.copy(), mean, std, self.smoothing, samples)
 
     def _advance(self, nodes: IntArray, times: FloatArray, values: FloatArray, offset: float) -> None:
@@ -123,7 +95,7 @@ class _Ring:
         if needed > size and wanted > size:
             times, values = _in_time_order(self.times, self.values)
             padding = ((wanted - size, 0), (0, 0))
-            self.times, self.values = np.pad(times, padding, constant_values=_EMPTY), np.pad(values, padding)
+            self.times, self.values = np.pad(times, padding, constant_values=EMPTY), np.pad(values, padding)
             self.head[:] = 0
 
 
