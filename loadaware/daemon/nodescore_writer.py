@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Final
 
 import msgspec
-from prometheus_client import CollectorRegistry, Counter, Gauge
+from prometheus_client import CollectorRegistry, Gauge
 
 from loadaware.base.changes import until
 from loadaware.base.findings import Finding
@@ -25,6 +25,7 @@ from loadaware.core.nodescore.objects import (
 )
 from loadaware.core.nodescore.status import Pool, Pools, status_of
 from loadaware.daemon.job import Job
+from loadaware.daemon.labelled import counters
 from loadaware.daemon.live_config import LiveConfig
 from loadaware.daemon.watching.sync import ClusterSync
 from loadaware.daemon.watching.watches import Watches
@@ -61,9 +62,8 @@ class NodeScoreWriter(Job):
         self._path = collection_path(self._namespace)
         self._problems: list[Finding] = []
         self._default_checked = False
-        self._writes = Counter("loadaware_nodescore_writes", "NodeScore status writes", ["result"], registry=registry)
-        for result in ("ok", "conflict", "too_large", "error"):
-            self._writes.labels(result)
+        results = ("ok", "conflict", "too_large", "error")
+        self._writes = counters(registry, "loadaware_nodescore_writes", "NodeScore status writes", "result", results)
         self._in_step = Gauge(
             "loadaware_nodescore_last_success_timestamp_seconds",
             "When this replica, as the leader, last found or made every NodeScore up to date",
@@ -142,14 +142,14 @@ class NodeScoreWriter(Job):
         except KubeError as error:
             # The watch will bring the edit or the deletion, and the next pass follows it.
             if error.status in (404, 409):
-                self._writes.labels("conflict").inc()
+                self._writes["conflict"].inc()
                 return None
             if _is_too_large(error) and pool.source.status != NodeScoreStatus():
                 # Readers are better served by no figures than by ones that will never be renewed.
                 with suppress(KubeError):
                     await self._replace_status(pool.source, NodeScoreStatus())
             return self._failure(pool.name, error)
-        self._writes.labels("ok").inc()
+        self._writes["ok"].inc()
         return None
 
     async def _replace_status(self, source: NodeScoreObject, status: NodeScoreStatus) -> None:
@@ -162,7 +162,7 @@ class NodeScoreWriter(Job):
         await self._kube.request("PUT", path, body=body, timeout=_WRITE_SECONDS)
 
     def _failure(self, name: str, error: KubeError) -> Finding:
-        self._writes.labels("too_large" if _is_too_large(error) else "error").inc()
+        self._writes["too_large" if _is_too_large(error) else "error"].inc()
         if _is_too_large(error):
             fix = _POOL_ADVICE
         elif error.status == 403:

@@ -16,6 +16,7 @@ from loadaware.core.cluster.records import Pod
 from loadaware.core.observing.audit import Audit
 from loadaware.core.scoring.placer import Placer
 from loadaware.daemon.job import Job
+from loadaware.daemon.labelled import family
 from loadaware.daemon.live_config import LiveConfig
 from loadaware.daemon.watching.sync import ClusterSync
 from loadaware.daemon.web.forward import on_leader
@@ -82,13 +83,8 @@ class Observing(Job):
                     pass
 
     def collect(self) -> Iterable[Metric]:
-        audit = self._audit
-        pods = CounterMetricFamily(
-            "loadaware_observed_pods", "Bindings by any scheduler, once their outcome is known", labels=["outcome"]
-        )
-        for outcome, count in audit.outcomes.items():
-            pods.add_metric([outcome], count)
-        yield pods
+        audit, meaning = self._audit, "Bindings by any scheduler, once their outcome is known"
+        yield family("loadaware_observed_pods_total", meaning, "outcome", audit.outcomes)
         yield CounterMetricFamily(
             "loadaware_observed_avoidable", "Misplaced pods for which our own pick was safe", audit.avoidable
         )

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Final
 
 from cachetools import TTLCache
-from prometheus_client import CollectorRegistry, Counter
+from prometheus_client import CollectorRegistry
 
 from loadaware.base.findings import Finding, listing
 from loadaware.core.cluster import wire
@@ -14,6 +14,7 @@ from loadaware.core.cluster.mirror import Store
 from loadaware.core.cluster.records import DEFAULT_SCHEDULER, Pod
 from loadaware.core.scoring.placer import Placer
 from loadaware.daemon.job import Job
+from loadaware.daemon.labelled import counters
 from loadaware.daemon.watching.watches import Watches
 
 log = logging.getLogger(__name__)
@@ -37,8 +38,7 @@ class Overbooking(Store[wire.PodObject], Job):
         # By UID: its name and node.
         self._recent: TTLCache[str, str] = TTLCache(_MOST_REPORTED, _REPORT_SECONDS)
         meaning = "Pods that a kubelet failed for lack of room: steered ones, and others on a node with a steered pod"
-        counter = Counter("loadaware_overbooked_pods", meaning, ["steered"], registry=registry)
-        self._counters = {True: counter.labels("true"), False: counter.labels("false")}
+        self._counters = counters(registry, "loadaware_overbooked_pods", meaning, "steered", ("true", "false"))
         self._wanted = asyncio.Event()
         if expected:
             self._wanted.set()
@@ -76,7 +76,7 @@ class Overbooking(Store[wire.PodObject], Job):
             return
         steered = self._is_ours(item.spec.scheduler_name)
         if steered or any(self._is_ours(pod.scheduler_name) for pod in self._cluster.pods_on_node(node)):
-            self._counters[steered].inc()
+            self._counters["true" if steered else "false"].inc()
             name = self._recent[metadata.uid] = f"{metadata.namespace}/{metadata.name} on {node}"
             log.warning("the kubelet had no room for %s: %s", name, listing([item.status.reason]))
 

@@ -116,7 +116,7 @@ class Enforcer:
 
     async def announce(self, notices: Iterable[Notice]) -> None:
         for notice in notices:
-            self._metrics.outcomes.labels(notice.kind).inc()
+            self._metrics.outcomes[notice.kind].inc()
             log.log(logging.INFO if notice.kind == "cooled" else logging.WARNING, "%s", notice.message)
             await self._event(_node(notice.eviction), _REASONS[notice.kind], notice.message, notice.kind != "cooled")
 
@@ -146,7 +146,7 @@ class Enforcer:
                 await self._event(_pod(pod), "EvictionBlocked", error.message, warning=True)
         else:
             result, eviction.state = "evicted", "terminating"
-        self._metrics.results.labels(result).inc()
+        self._metrics.results[result].inc()
         if under_way := result in ("evicted", "handed-over"):
             self.failures.pop("evict", None)
             self._evictor.adopt(self._evictor.ledger)

@@ -2,9 +2,10 @@
 
 from typing import Final, get_args
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
+from prometheus_client import CollectorRegistry, Gauge, Histogram
 
 from loadaware.base.settings import Mode
+from loadaware.daemon.labelled import counters
 from loadaware.eviction.follow_up import EvictionOutcome
 from loadaware.eviction.hot_nodes import StopReason
 from loadaware.eviction.report import Report
@@ -17,8 +18,9 @@ class EvictionMetrics:
         def gauge(name: str, text: str, *labels: str) -> Gauge:
             return Gauge(f"loadaware_eviction_{name}", text, labels, registry=registry)
 
-        self.results = Counter("loadaware_evictions", "Calls to the Eviction API", ["result"], registry=registry)
-        self.outcomes = Counter("loadaware_eviction_outcomes", "How evictions ended", ["outcome"], registry=registry)
+        results, outcomes = ("evicted", "handed-over", "budget", "gone", "error"), get_args(EvictionOutcome)
+        self.results = counters(registry, "loadaware_evictions", "Calls to the Eviction API", "result", results)
+        self.outcomes = counters(registry, "loadaware_eviction_outcomes", "How evictions ended", "outcome", outcomes)
         self.duration = Histogram(
             "loadaware_eviction_pass_duration_seconds", "Time for one pass", buckets=_BUCKETS, registry=registry
         )
@@ -37,10 +39,6 @@ class EvictionMetrics:
         # A scrape adds a label `namespace` of its own.
         self._leaks = gauge("leaking_pods", "Pods that leak memory on hot nodes", "workload_namespace")
         self._last_pass = gauge("last_pass_timestamp_seconds", "When the last pass ended")
-        for result in ("evicted", "handed-over", "budget", "gone", "error"):
-            self.results.labels(result)
-        for outcome in get_args(EvictionOutcome):
-            self.outcomes.labels(outcome)
 
     def show(self, report: Report) -> None:
         for mode in get_args(Mode):

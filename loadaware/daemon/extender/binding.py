@@ -8,7 +8,7 @@ from typing import Annotated, Any, Final
 import msgspec
 import stamina
 from aiohttp import web
-from prometheus_client import CollectorRegistry, Counter, Gauge
+from prometheus_client import CollectorRegistry, Gauge
 
 from loadaware.base.changes import until
 from loadaware.base.http import bad_request_on_error, json_reply, read_body
@@ -21,6 +21,7 @@ from loadaware.core.scoring.plugin import POINTS, Plugin, Refuse
 from loadaware.core.scoring.profile import Profile
 from loadaware.daemon.extender.protocol import Message
 from loadaware.daemon.job import Job
+from loadaware.daemon.labelled import counters
 from loadaware.daemon.live_config import LiveConfig
 from loadaware.daemon.watching.sync import ClusterSync
 from loadaware.plugins.policies.extender_binder import LONGEST_PERMIT
@@ -48,10 +49,8 @@ class Binder(Job):
     ) -> None:
         self._live, self._placer, self._sync = live, placer, sync
         self._kube, self._cluster = kube, placer.cluster
-        calls = Counter("loadaware_binds", "Calls of the bind verb", ["outcome"], registry=registry)
-        self._calls = {
-            outcome: calls.labels(outcome) for outcome in ("bound", "refused", "failed", "abandoned", "malformed")
-        }
+        outcomes = ("bound", "refused", "failed", "abandoned", "malformed")
+        self._calls = counters(registry, "loadaware_binds", "Calls of the bind verb", "outcome", outcomes)
         self._open = Gauge("loadaware_binds_in_progress", "Open bind calls, held ones included", registry=registry)
 
     def extender_routes(self) -> Iterable[web.RouteDef]:

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 from aiohttp import web
-from prometheus_client import CollectorRegistry, Counter
+from prometheus_client import CollectorRegistry
 
 from loadaware.base.http import bad_request_on_error, json_reply, read_body
 from loadaware.base.kube.decoding import decode
@@ -15,6 +15,7 @@ from loadaware.core.scoring.placer import Placer
 from loadaware.core.scoring.plugin import Plugin
 from loadaware.daemon.extender.protocol import Message
 from loadaware.daemon.job import Job
+from loadaware.daemon.labelled import counters
 from loadaware.daemon.live_config import LiveConfig
 
 
@@ -49,13 +50,9 @@ class PreemptRequest(Message):
 class PreemptionReview(Job):
     def __init__(self, live: LiveConfig, placer: Placer, registry: CollectorRegistry) -> None:
         self._live, self._placer, self._cluster = live, placer, placer.cluster
-        reviews = Counter(
-            "loadaware_preemption_reviews",
-            "Calls of the preempt verb. Narrowed means that some nodes were vetoed and others left",
-            ["outcome"],
-            registry=registry,
-        )
-        self._reviews = {outcome: reviews.labels(outcome) for outcome in ("allowed", "narrowed", "vetoed", "malformed")}
+        meaning = "Calls of the preempt verb. Narrowed means that some nodes were vetoed and others left"
+        outcomes = ("allowed", "narrowed", "vetoed", "malformed")
+        self._reviews = counters(registry, "loadaware_preemption_reviews", meaning, "outcome", outcomes)
 
     def extender_routes(self) -> Iterable[web.RouteDef]:
         return [web.post("/extender/preempt", self._handle)]

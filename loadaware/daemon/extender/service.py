@@ -24,6 +24,7 @@ from loadaware.core.scoring.profile import Profile, Verdict
 from loadaware.daemon.extender.protocol import Candidates, FilterReply, HostScore
 from loadaware.daemon.extender.reply import host_scores
 from loadaware.daemon.job import Job
+from loadaware.daemon.labelled import counters
 from loadaware.daemon.live_config import LiveConfig
 from loadaware.daemon.watching.sync import ClusterSync
 
@@ -59,20 +60,11 @@ class Extender(Job):
         self._refusals = Counter(
             "loadaware_pods_refused", "Times that our filters left a pod no node", registry=registry
         )
-        outcomes = Counter(
-            "loadaware_placements",
-            "What became of our picks. In shadow mode, overruled means that we would have chosen otherwise",
-            ["outcome"],
-            registry=registry,
-        )
-        self._outcomes = {outcome: outcomes.labels(outcome) for outcome in ("followed", "overruled", "withdrawn")}
-        overruled = Counter(
-            "loadaware_preferences_overruled",
-            "Pods that load kept off the node that this preference favoured",
-            ["preference"],
-            registry=registry,
-        )
-        self._overruled = {preference: overruled.labels(preference) for preference in PREFERENCES}
+        meaning = "What became of our picks. In shadow mode, overruled means that we would have chosen otherwise"
+        outcomes = ("followed", "overruled", "withdrawn")
+        self._outcomes = counters(registry, "loadaware_placements", meaning, "outcome", outcomes)
+        meaning = "Pods that load kept off the node that this preference favoured"
+        self._overruled = counters(registry, "loadaware_preferences_overruled", meaning, "preference", PREFERENCES)
         self._related = placer.feasibility.related
         # The last decision of `filter` and its candidates, if it left the choice to the scheduler.
         self._handed_over: tuple[Decision, list[str]] | None = None

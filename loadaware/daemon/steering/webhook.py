@@ -24,7 +24,7 @@ from typing import Final, Literal, get_args
 
 import msgspec
 from aiohttp import web
-from prometheus_client import CollectorRegistry, Counter
+from prometheus_client import CollectorRegistry
 
 from loadaware.base.http import bad_request_on_error, json_reply, read_body
 from loadaware.base.kube.decoding import decode
@@ -32,6 +32,7 @@ from loadaware.base.serving import listening
 from loadaware.core.cluster import wire
 from loadaware.core.cluster.records import pod_record
 from loadaware.core.feasibility.check import BIND_MARKER
+from loadaware.daemon.labelled import counters
 from loadaware.daemon.steering.rules import STEERED_ANNOTATION
 from loadaware.daemon.steering.service import Result, Steering
 
@@ -63,11 +64,8 @@ class _Review(wire.Wire):
 class Webhook:
     def __init__(self, steering: Steering, registry: CollectorRegistry) -> None:
         self._steering = steering
-        self._reviews = Counter(
-            "loadaware_steering_reviews", "New pods that the webhook was shown", ["result"], registry=registry
-        )
-        for result in (*get_args(Result), "unreadable"):
-            self._reviews.labels(result)
+        meaning, results = "New pods that the webhook was shown", (*get_args(Result), "unreadable")
+        self._reviews = counters(registry, "loadaware_steering_reviews", meaning, "result", results)
 
     def serving(self, host: str, port: int, tls: SSLContext) -> AbstractAsyncContextManager[int]:
         app = web.Application(client_max_size=_MAX_REVIEW_BYTES)
@@ -77,7 +75,7 @@ class Webhook:
 
     async def _review(self, call: web.Request) -> web.Response:
         # After an error, the API server admits the pod as it is.
-        with self._reviews.labels("unreadable").count_exceptions(web.HTTPException), bad_request_on_error():
+        with self._reviews["unreadable"].count_exceptions(web.HTTPException), bad_request_on_error():
             request = decode(await read_body(call, _MAX_REVIEW_BYTES), _Review).request
             patch = self._patch(call.path, request)
         change = {"patchType": "JSONPatch", "patch": msgspec.json.encode(patch)} if patch else {}
@@ -101,7 +99,7 @@ class Webhook:
         if route == "/gang/steer":
             return self._steer(metadata) if self._steering.steers_gang_member(pod_record(pod)) else []
         result = self._steering.decide(pod_record(pod), created.spec.keys())
-        self._reviews.labels(result).inc()
+        self._reviews[result].inc()
         patch: _Patch = [{"op": "remove", "path": _pointer("labels", _CALL_LABEL)}] if _CALL_LABEL in labels else []
         return patch + self._steer(metadata) if result == "steered" else patch
 

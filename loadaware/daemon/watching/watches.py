@@ -5,11 +5,12 @@ from collections.abc import Iterable, Mapping
 from itertools import islice
 from typing import Any, Final
 
-from prometheus_client.metrics_core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.metrics_core import Metric
 
 from loadaware.base.findings import Finding
 from loadaware.base.kube.client import KubeApi
 from loadaware.core.cluster.mirror import Store
+from loadaware.daemon.labelled import family
 from loadaware.daemon.watching.informer import Informer
 
 _MOST_NAMED: Final = 5
@@ -41,20 +42,12 @@ class Watches:
             failures[informer.resource] += informer.failures
             lists[informer.resource] += informer.lists
             set_aside[informer.resource] += len(informer.store.set_aside)
-        up = GaugeMetricFamily(
-            "loadaware_watch_up", "1 while the watch is in step with the API server", labels=["resource"]
-        )
-        failed = CounterMetricFamily("loadaware_watch_failures", "Failed lists and watches", labels=["resource"])
-        listed = CounterMetricFamily("loadaware_watch_lists", "Full lists, the first one included", labels=["resource"])
-        aside = GaugeMetricFamily(
-            "loadaware_watch_objects_set_aside", "Objects that are unreadable or past a limit", labels=["resource"]
-        )
-        for resource in down:
-            aside.add_metric([resource], set_aside[resource])
-            up.add_metric([resource], not down[resource])
-            failed.add_metric([resource], failures[resource])
-            listed.add_metric([resource], lists[resource])
-        return up, failed, listed, aside
+        up = {resource: not count for resource, count in down.items()}
+        yield family("loadaware_watch_up", "1 while the watch is in step with the API server", "resource", up)
+        yield family("loadaware_watch_failures_total", "Failed lists and watches", "resource", failures)
+        yield family("loadaware_watch_lists_total", "Full lists, the first one included", "resource", lists)
+        meaning = "Objects that are unreadable or past a limit"
+        yield family("loadaware_watch_objects_set_aside", meaning, "resource", set_aside)
 
 
 def _set_aside(informer: Informer[Any]) -> Finding:

@@ -25,6 +25,7 @@ from loadaware.core.cluster.view import Nodes
 from loadaware.core.nodescore.status import Pools
 from loadaware.core.scoring.placer import Placer
 from loadaware.daemon.job import Job
+from loadaware.daemon.labelled import family
 from loadaware.daemon.live_config import LiveConfig
 from loadaware.daemon.watching.sync import ClusterSync
 from loadaware.daemon.web.node_metrics import node_metrics
@@ -49,11 +50,11 @@ _CHECKS: Final = (
 class _Collected(Collector):
     """Lets one family be rendered at a time."""
 
-    def __init__(self, family: Metric) -> None:
-        self._family = family
+    def __init__(self, metric: Metric) -> None:
+        self._metric = metric
 
     def collect(self) -> Iterable[Metric]:
-        return [self._family]
+        return [self._metric]
 
 
 class Metrics(Job):
@@ -90,14 +91,14 @@ class Metrics(Job):
             for name in profile.spec.args:
                 failures.add_metric([profile.name, name], profile.failures[name])
         return [
-            _gauge("loadaware_build_info", "The running version", "version", {self._version: 1}),
-            _gauge(
+            family("loadaware_build_info", "The running version", "version", {self._version: 1}),
+            family(
                 "loadaware_nodes",
                 "Nodes by the state of their load",
                 "state",
                 {"fresh": fresh, "stale": known - fresh, "unknown": len(nodes) - known},
             ),
-            _gauge(
+            family(
                 "loadaware_findings",
                 "Checks that fail now; `loadaware doctor` gives the fixes",
                 "check",
@@ -120,8 +121,8 @@ class Metrics(Job):
 
     async def _metrics(self, request: web.Request) -> web.StreamResponse:
         families = (
-            generate_latest(_Collected(family))
-            for family in chain(self._registry.collect(), pool_metrics(self._cluster, self._pools))
+            generate_latest(_Collected(metric))
+            for metric in chain(self._registry.collect(), pool_metrics(self._cluster, self._pools))
         )
         per_node = node_metrics(self._cluster, self._pools) if self._live.settings.telemetry.per_node_metrics else ()
         response = web.StreamResponse(headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
@@ -131,10 +132,3 @@ class Metrics(Job):
             async for part in paced(chain(families, per_node)):
                 await response.write(part)
         return response
-
-
-def _gauge(name: str, meaning: str, label: str, values: dict[str, int]) -> Metric:
-    family = GaugeMetricFamily(name, meaning, labels=[label])
-    for label_value, value in values.items():
-        family.add_metric([label_value], value)
-    return family
