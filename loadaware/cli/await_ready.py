@@ -7,13 +7,13 @@ from typing import Annotated, Final
 import aiohttp
 import typer
 
-from loadaware.cli.flags import duration_option, option
+from loadaware.cli.flags import DEFAULT_URL, Url, duration_option
 
 _PAUSE: Final = 0.25
 
 
 def command(
-    url: Annotated[str, option("--url", "Where the daemon listens.")] = "http://127.0.0.1:2020",
+    url: Url = DEFAULT_URL,
     timeout: Annotated[float, duration_option("--timeout", "Default: 60s.")] = 60,
 ) -> None:
     """Wait until the daemon is ready or the time is up. Succeeds either way, so that a scheduler can start next."""

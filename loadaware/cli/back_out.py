@@ -9,8 +9,8 @@ import typer
 
 from loadaware.base.errors import ConfigError
 from loadaware.base.kube.client import KubeApi
-from loadaware.cli.client import Format, Output, print_json, print_table, say
-from loadaware.cli.flags import KubeconfigOption
+from loadaware.cli.client import print_json, print_table, say
+from loadaware.cli.flags import Format, KubeconfigOption, Output
 from loadaware.core.cluster.records import DEFAULT_SCHEDULER
 from loadaware.daemon.steering.back_out import WaitingPod, back_out
 

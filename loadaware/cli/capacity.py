@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from loadaware.capacity.pools import MAX_NODES
 from loadaware.capacity.report import PoolReport, Report
-from loadaware.cli.client import DEFAULT_URL, Client, Format, Output, Url, print_json, print_table, say, styled
+from loadaware.cli.client import Client, print_json, print_table, say, styled
+from loadaware.cli.flags import DEFAULT_URL, Format, Output, Url
 
 
 def command(url: Url = DEFAULT_URL, output: Output = Format.table) -> None:

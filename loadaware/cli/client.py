@@ -1,38 +1,26 @@
-"""For the commands that ask a running daemon: their options, the calls, and tables for the terminal."""
+"""For the commands that ask a running daemon: the calls, and tables for the terminal."""
 
 import os
 import sys
 from collections.abc import Iterable, Sequence
-from enum import StrEnum
-from typing import Annotated, Any, Final, TypeVar
+from typing import Any, Final, TypeVar
 from urllib.parse import urlsplit
 
 import msgspec
 import requests
 import stamina.instrumentation
-import typer
 from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
 from loadaware.base.errors import ConfigError
 from loadaware.base.settings import is_base_url
+from loadaware.cli.flags import DEFAULT_URL
 
 T = TypeVar("T")
 
-DEFAULT_URL: Final = "http://127.0.0.1:2020"
 _TIMEOUT_SECONDS: Final = (5, 60)
 _UNLIMITED_WIDTH: Final = 10_000
-
-
-class Format(StrEnum):
-    table = "table"
-    json = "json"
-
-
-Url = Annotated[str, typer.Option("--url", envvar="LOADAWARE_URL", help="Where the daemon listens.")]
-Output = Annotated[Format, typer.Option("--output", "-o", help="Tables for people, or JSON for programs.")]
-Limit = Annotated[int, typer.Option(min=0, help="Rows in the table; 0 for all. JSON always has all.")]
 
 
 class DaemonError(ConfigError):

@@ -10,8 +10,9 @@ import typer
 from loadaware.base.errors import ConfigError
 from loadaware.base.findings import Finding
 from loadaware.base.serving import LogLevel, set_up_logging
-from loadaware.cli.client import Client, Format, Output, print_json, say, styled
+from loadaware.cli.client import Client, print_json, say, styled
 from loadaware.cli.doctor_checks import check_daemon, check_set_up
+from loadaware.cli.flags import Format, Output
 from loadaware.cli.serve_flags import ServeFlags, takes_flags
 from loadaware.daemon.listeners import plan_listeners
 

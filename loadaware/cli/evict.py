@@ -9,21 +9,8 @@ import typer
 
 from loadaware.base.kube.client import KubeApi
 from loadaware.base.kube.errors import KubeError
-from loadaware.cli.client import (
-    DEFAULT_URL,
-    Client,
-    Format,
-    Limit,
-    Output,
-    Url,
-    duration,
-    percent,
-    print_json,
-    print_table,
-    say,
-    styled,
-)
-from loadaware.cli.flags import KubeconfigOption
+from loadaware.cli.client import Client, duration, percent, print_json, print_table, say, styled
+from loadaware.cli.flags import DEFAULT_URL, Format, KubeconfigOption, Limit, Output, Url
 from loadaware.daemon.evicting.taint import set_taint, tainted_nodes
 from loadaware.eviction.protection import HOT_TAINT
 from loadaware.eviction.report import NodePlan, Report

@@ -11,23 +11,9 @@ import typer
 
 from loadaware.base.errors import ConfigError
 from loadaware.base.findings import listing
-from loadaware.cli.client import (
-    DEFAULT_URL,
-    Client,
-    DaemonError,
-    Format,
-    Limit,
-    Output,
-    Url,
-    duration,
-    mebibytes,
-    percent,
-    print_json,
-    print_table,
-    say,
-    styled,
-)
+from loadaware.cli.client import Client, DaemonError, duration, mebibytes, percent, print_json, print_table, say, styled
 from loadaware.cli.explain_node import print_node
+from loadaware.cli.flags import DEFAULT_URL, Format, Limit, Output, Url
 from loadaware.config.workloads import read_workload
 from loadaware.core.scoring.explain import Explanation, NodeExplanation, PodEstimate
 from loadaware.daemon.web.decision_records import Candidate, DecisionRecord

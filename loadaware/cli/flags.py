@@ -1,11 +1,27 @@
-"""How a flag is declared. Nothing heavy is imported, since `await-ready` runs within the daemon's memory limit."""
+"""How a flag is declared, and the flags that need no configuration.
 
+Nothing heavy is imported, since `await-ready` runs within the daemon's memory limit.
+"""
+
+from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Final
 
 import typer
 
 from loadaware.base.settings import parse_duration
+
+DEFAULT_URL: Final = "http://127.0.0.1:2020"
+
+
+class Format(StrEnum):
+    table = "table"
+    json = "json"
+
+
+Url = Annotated[str, typer.Option("--url", envvar="LOADAWARE_URL", help="Where the daemon listens.")]
+Output = Annotated[Format, typer.Option("--output", "-o", help="Tables for people, or JSON for programs.")]
+Limit = Annotated[int, typer.Option(min=0, help="Rows in the table; 0 for all. JSON always has all.")]
 
 
 def option(flag: str, text: str, **more: Any) -> Any:

@@ -5,20 +5,8 @@ from datetime import UTC, datetime
 from typing import Final
 
 from loadaware.base.errors import ConfigError
-from loadaware.cli.client import (
-    DEFAULT_URL,
-    Client,
-    Format,
-    Limit,
-    Output,
-    Url,
-    duration,
-    percent,
-    print_json,
-    print_table,
-    say,
-    styled,
-)
+from loadaware.cli.client import Client, duration, percent, print_json, print_table, say, styled
+from loadaware.cli.flags import DEFAULT_URL, Format, Limit, Output, Url
 from loadaware.core.observing.report import NOT_JUDGED, Judgement, Misplacement, NodeLoad, Observations
 
 _MEANINGS: Final[dict[Judgement, str]] = {

@@ -5,7 +5,8 @@ import webbrowser
 
 import msgspec
 
-from loadaware.cli.client import DEFAULT_URL, Client, Url, say
+from loadaware.cli.client import Client, say
+from loadaware.cli.flags import DEFAULT_URL, Url
 
 
 def command(url: Url = DEFAULT_URL) -> None:

@@ -7,18 +7,8 @@ from typing import Annotated
 import typer
 
 from loadaware.base.errors import ConfigError
-from loadaware.cli.client import (
-    DEFAULT_URL,
-    Client,
-    Format,
-    Limit,
-    Output,
-    Url,
-    mebibytes,
-    print_json,
-    print_table,
-    say,
-)
+from loadaware.cli.client import Client, mebibytes, print_json, print_table, say
+from loadaware.cli.flags import DEFAULT_URL, Format, Limit, Output, Url
 from loadaware.config.workloads import read_workload
 from loadaware.daemon.plan.model import MOST_REPLICAS, MOST_WEIGHT, GroupPlan, Plan, PlanRequest
 

@@ -11,7 +11,8 @@ import typer
 
 from loadaware.base.errors import ConfigError
 from loadaware.base.files import check_outputs, write_text
-from loadaware.cli.client import Format, Output, duration, print_json, print_table, say
+from loadaware.cli.client import duration, print_json, print_table, say
+from loadaware.cli.flags import Format, Output
 from loadaware.cli.options import ConfigFile, EvictAfter
 from loadaware.config.loader import Config, load_config, overridden
 from loadaware.core.cluster.hot import DEFAULT_THRESHOLDS

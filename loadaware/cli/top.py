@@ -8,20 +8,8 @@ from typing import Annotated, Final
 import typer
 from rich.text import Text
 
-from loadaware.cli.client import (
-    DEFAULT_URL,
-    Client,
-    Format,
-    Limit,
-    Output,
-    Url,
-    duration,
-    percent,
-    print_json,
-    print_table,
-    say,
-    styled,
-)
+from loadaware.cli.client import Client, duration, percent, print_json, print_table, say, styled
+from loadaware.cli.flags import DEFAULT_URL, Format, Limit, Output, Url
 from loadaware.daemon.web.nodes import NodeList, NodeRow
 
 
