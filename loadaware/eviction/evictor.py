@@ -155,8 +155,8 @@ class Evictor:
             yield
 
     def pods_to_measure(self, nodes: Iterable[str]) -> list[Pod]:
-        cluster, names = self.cluster, set(nodes)
-        present = (pod for name in names for pod in cluster.pods_on.get(cluster.rows.index.get(name, 0), {}).values())
+        names = set(nodes)
+        present = (pod for name in names for pod in self.cluster.pods_on_node(name))
         departed = (gone.pod for gone in self.replacements.departures if gone.pod.node_name in names)
         return [pod for pod in (*present, *departed) if pod.started_at]
 
@@ -232,7 +232,7 @@ class Evictor:
             for gone in self.replacements.departures
             if gone.at >= shown_before and gone.pod.node_name == node and gone.pod.uid not in ours
         ]
-        pods = [pod for pod in cluster.pods_on.get(row, {}).values() if pod.terminating and pod.uid not in ours]
+        pods = [pod for pod in cluster.pods_on_node(node) if pod.terminating and pod.uid not in ours]
         pods += [gone.pod for gone in departed]
         usages = [*(eviction.usage for eviction in unsettled), *map(usage_of, pods)]
         amount = sum(usage.of(resource) for usage in usages if usage and usage.of(resource) > 0)

@@ -10,7 +10,7 @@ from loadaware.core.cluster.load import RESOURCES
 from loadaware.core.cluster.records import Pod
 from loadaware.core.cluster.view import Nodes
 from loadaware.core.history.model import History
-from loadaware.eviction.hot_nodes import Heat, nodes_named
+from loadaware.eviction.hot_nodes import Heat
 from loadaware.eviction.ledger import LONGEST_BACKOFF, Eviction, Ledger, node_key
 from loadaware.eviction.payoff import PayoffReview
 from loadaware.eviction.settings import HOUR, EvictionSettings
@@ -120,7 +120,7 @@ class FollowUp:
         if eviction.node not in cluster.nodes:
             eviction.state = "unknown"
             return
-        node = nodes_named(cluster, eviction.node)
+        node = Nodes.named(cluster, [eviction.node])
         lag = max(self.settings.cooldown, *(cluster.load.signals[resource].smoothing for resource in RESOURCES))
         if not node.fresh()[0] or self.now - node.sample_age()[0] < eviction.gone_at + lag:
             return

@@ -20,7 +20,6 @@ from loadaware.core.cluster.records import Pod
 from loadaware.core.cluster.view import Nodes
 from loadaware.core.history import periods
 from loadaware.core.history.model import History
-from loadaware.eviction.hot_nodes import nodes_named
 from loadaware.eviction.protection import Blocker
 from loadaware.eviction.settings import HOUR
 from watcher.snapshot import CPU
@@ -82,9 +81,9 @@ class Appraisal:
 
     def count_move(self, pod: Pod, destination: str) -> None:
         history, cluster, course = self._history, self._history.cluster, self._courses[pod.uid]
-        view = nodes_named(cluster, destination)
+        view = Nodes.named(cluster, [destination])
         # Pods' use is not measured on cool nodes.
-        pods = cluster.pods_on.get(view.rows.item(), {}).values()
+        pods = cluster.pods_on_node(destination)
         courses = [_pod_course(history, resident, history.estimate(resident).cpu) for resident in pods]
         there = _node_course(view, view.used(CPU).item(), courses)
         self._added += _DESTINATION_FACTOR * (there.changed(course, 1).hot_seconds - there.hot_seconds)

@@ -45,10 +45,6 @@ class HotNode:
     overflows: bool = False
 
 
-def nodes_named(cluster: Cluster, *names: str) -> Nodes:
-    return Nodes(cluster, cluster.rows.find(names), cluster.clock())
-
-
 class Heat:
     def __init__(self, cluster: Cluster, pools: Iterable[Pool], max_hot_share: float) -> None:
         pools = [pool for pool in pools if pool.thresholds]
@@ -82,14 +78,14 @@ def _in_force(cluster: Cluster, resource: str, lists: Iterable[tuple[Pool, Itera
     """By row, whether the node is listed by an object whose threshold is the one that holds for it."""
     listed = cluster.rows.column(dtype=bool).values
     for pool, names in lists:
-        nodes = nodes_named(cluster, *names)
+        nodes = Nodes.named(cluster, list(names))
         listed[nodes.rows] |= nodes.threshold(resource) == pool.thresholds.get(resource, np.nan)
     return listed
 
 
 def _members(cluster: Cluster, pools: Sequence[Pool]) -> Iterator[tuple[Pool, Nodes]]:
     """An object with no selector has the nodes that are in no pool."""
-    selected = [(pool, nodes_named(cluster, *pool.names)) for pool in pools]
+    selected = [(pool, Nodes.named(cluster, pool.names)) for pool in pools]
     pooled = cluster.rows.column(dtype=bool).values
     for pool, nodes in selected:
         pooled[nodes.rows] |= pool.has_selector

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Final
 
 from loadaware.core.cluster.hot import above
+from loadaware.core.cluster.view import Nodes
 from loadaware.core.history.model import History
-from loadaware.eviction.hot_nodes import nodes_named
 from loadaware.eviction.ledger import LONGEST_BACKOFF, Backoff, Eviction, Ledger, Payoff
 from loadaware.eviction.settings import HOUR
 from watcher.snapshot import CPU
@@ -62,7 +62,7 @@ class PayoffReview:
 
     def _difference(self, name: str, millicores: float) -> int | None:
         """1 if the node would be hot with this much more and is not; -1 for the reverse. None without fresh data."""
-        node = nodes_named(self.history.cluster, name)
+        node = Nodes.named(self.history.cluster, [name])
         use, threshold = node.utilization(CPU), node.threshold(CPU)
         if math.isnan(use.item()):
             return None

@@ -12,11 +12,12 @@ from loadaware.core.cluster.placeholder import is_placeholder
 from loadaware.core.cluster.records import Pod
 from loadaware.core.cluster.state import Cluster
 from loadaware.core.cluster.usage import Usage, UsageOf
+from loadaware.core.cluster.view import Nodes
 from loadaware.core.history.model import History
 from loadaware.eviction.caps import Allowance
 from loadaware.eviction.destinations import Destinations, Move
 from loadaware.eviction.gain import Appraisal, mostly_known, restart_cost
-from loadaware.eviction.hot_nodes import HotNode, Stop, nodes_named
+from loadaware.eviction.hot_nodes import HotNode, Stop
 from loadaware.eviction.leaks import Growth, MemoryWatch
 from loadaware.eviction.protection import Blocker, Protection
 from loadaware.eviction.report import NodePlan
@@ -82,7 +83,7 @@ class VictimSelector:
             yield
 
     def _source(self, hot: HotNode) -> Source | None:
-        node = nodes_named(self.cluster, hot.name)
+        node = Nodes.named(self.cluster, [hot.name])
         use = {resource: node.utilization(resource).item() for resource in RESOURCES}
         if any(map(math.isnan, use.values())):
             return None
@@ -90,10 +91,8 @@ class VictimSelector:
         return Source(hot, allocatable, use, {resource: self.departing(hot.name, resource) for resource in RESOURCES})
 
     def _survey(self, source: Source, halt: Stop | None) -> Iterator[None]:
-        placed = self.cluster.pods_on.get(self.cluster.rows.index[source.hot.name], {}).values()
-        for pod in sorted(
-            (pod for pod in placed if pod.node_name and not is_placeholder(pod)), key=lambda pod: pod.key
-        ):
+        bound = (pod for pod in self.cluster.pods_on_node(source.hot.name) if pod.node_name and not is_placeholder(pod))
+        for pod in sorted(bound, key=lambda pod: pod.key):
             usage = self.usage_of(pod) or Usage(math.nan, math.nan)
             measured = (resource for resource in RESOURCES if usage.of(resource) >= 0)
             shares = {resource: usage.of(resource) / source.allocatable[resource] for resource in measured}
@@ -219,7 +218,7 @@ class VictimSelector:
         shown = source.excess(CPU) - source.hidden
         if source.hot.overflows or shown <= 0 or name not in self.cluster.nodes or not mostly_known(self.history, pods):
             return None
-        node = nodes_named(self.cluster, name)
+        node = Nodes.named(self.cluster, [name])
         appraisal = Appraisal(self.history, node, source.left(CPU), pods, self.flagged_for.get(name, 0.0))
         # Hidden demand takes more moves, and is that much worse than the heat that shows.
         appraisal.weight *= source.excess(CPU) / shown

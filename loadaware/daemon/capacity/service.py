@@ -27,6 +27,7 @@ from loadaware.core.history.model import History
 from loadaware.core.nodescore.status import Pools
 from loadaware.daemon.capacity.placeholders import SERVICE_ACCOUNT, Deployment, Placeholders, deployment_name
 from loadaware.daemon.job import Job
+from loadaware.daemon.labelled import family
 from loadaware.daemon.live_config import LiveConfig
 from loadaware.daemon.watching.sync import ClusterSync
 from loadaware.daemon.web.forward import on_leader
@@ -95,11 +96,8 @@ class CapacityService(Job):
     def collect(self) -> Iterable[Metric]:
         pools = self.report.pools
         for field, (name, meaning) in _GAUGES.items():
-            gauge = GaugeMetricFamily(f"loadaware_capacity_{name}", meaning, labels=["pool"])
-            for pool in pools:
-                if (value := getattr(pool, field)) is not None:
-                    gauge.add_metric([pool.name], value)
-            yield gauge
+            figures = {pool.name: value for pool in pools if (value := getattr(pool, field)) is not None}
+            yield family(f"loadaware_capacity_{name}", meaning, "pool", figures)
         limited = GaugeMetricFamily(
             "loadaware_capacity_limited", "1 for what keeps a floor from following the need", labels=["pool", "reason"]
         )
@@ -129,8 +127,7 @@ class CapacityService(Job):
 
     @property
     def _mode(self) -> Mode:
-        has_pools = self._live.settings.node_score.enabled and self._live.config.reads_metrics
-        return self._live.settings.capacity.mode if has_pools else "off"
+        return self._live.settings.capacity.mode if self._live.config.serves_node_scores else "off"
 
     async def _pass(self, mode: Mode) -> tuple[list[PoolReport], list[Finding]]:
         faults: list[Finding] = []
