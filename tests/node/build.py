@@ -94,10 +94,9 @@ def build_product(dockerfile=ROOT / "deploy/Dockerfile", context=ROOT, name=f"{P
 
 def guest_disk():
     """With every image imported, which takes minutes under emulation. It is kept until the product changes."""
-    files = sorted(
-        run("git", "ls-files", "loadaware", "watcher", "requirements", "deploy/Dockerfile", cwd=ROOT).split()
-    )
-    digest = hashlib.sha256(b"".join((ROOT / name).read_bytes() for name in (*files, "tests/node/init.sh")))
+    inputs = ("loadaware", "watcher", "requirements", "deploy/Dockerfile", "tests/node/init.sh", "tests/node/build.py")
+    files = run("git", "ls-files", *inputs, cwd=ROOT).split()
+    digest = hashlib.sha256(b"".join((ROOT / name).read_bytes() for name in files))
     disk = FOLDER / f"guest-{digest.hexdigest()[:12]}.img"
     for outdated in {*FOLDER.glob("guest-*.img")} - {disk}:
         outdated.unlink()
@@ -109,7 +108,9 @@ def _make_disk(disk):
     shutil.copy(ROOT / "tests/node/init.sh", root / "init")
     run("mke2fs", "-q", "-t", "ext4", "-d", root, disk, "4G")
     build_product()
-    image_of(f"{BUSYBOX}:{TAG}", [(root / "bin/busybox", "/bin/")], "--entrypoint", '["busybox", "sleep", "86400"]')
+    # It also stands in for the pause image, and so has that one's user.
+    like_pause = ("--user", "65535:65535", "--entrypoint", '["busybox", "sleep", "86400"]')
+    image_of(f"{BUSYBOX}:{TAG}", [(root / "bin/busybox", "/bin/")], *like_pause)
     libraries = [(root / "usr/lib/x86_64-linux-gnu/ld-linux-x86-64.so.2", "/lib64/")]
     image_of(f"{SCHEDULER}:{SCHEDULER_TAG}", [(program("kube-scheduler"), "/bin/"), *libraries])
     archives = []
