@@ -1,17 +1,20 @@
 """How much running placeholders slow the real kube-scheduler for other pods.
 
-    python -m benchmarks.cost.capacity_placeholders [--nodes 5000] [--placeholders 1000] [--pods 1000] [--rounds 5]
+    python -m benchmarks.cost.capacity_placeholders [--nodes 5000] [--placeholders 1000] [--pods 1500] [--rounds 5]
 
-Real etcd and API server, with the API rate limit lifted. The placeholders have the daemon's own template, and the other
-pods belong to ReplicaSets, so the scheduler spreads them. Rounds alternate in their order. Exits with 1 on a miss.
+Two real control planes, one with placeholders, schedule the same pods at the same time, so that both meet the same
+noise. The API rate limit is lifted. The placeholders have the daemon's own template, and the other pods belong to
+ReplicaSets, so the scheduler spreads them. Exits with 1 on a miss.
 """
 
 import argparse
 import statistics
 import tempfile
-import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import msgspec
+import numpy as np
 import psutil
 
 from loadaware.capacity.floor import Floor
@@ -40,58 +43,58 @@ def replica(number):
     return pod(f"pod-{number:06}", "500m", "1Gi", labels={"app": app}, owner=("ReplicaSet", app))
 
 
-def delete_pods(api, namespace):
-    api.request("DELETE", f"/api/v1/namespaces/{namespace}/pods", gracePeriodSeconds=0)
+def build(api, args):
+    api.create_namespace("loadaware")
+    labels = [{"pool": "general", "topology.kubernetes.io/zone": f"zone-{n % 3}"} for n in range(args.nodes)]
+    api.create_all(node(f"node-{n}", 32, "128Gi", labels=labels[n]) for n in range(args.nodes))
+    api.create_all(deployment(f"app{n}") | {"kind": "ReplicaSet"} for n in range(args.pods // REPLICAS + 1))
 
 
-def schedule(api, pods):
-    """Pods a second, and the scheduler's CPU milliseconds for each."""
-    delete_pods(api, "default")
+def queue(api, pods):
+    api.request("DELETE", "/api/v1/namespaces/default/pods", gracePeriodSeconds=0)
     api.create_all(map(replica, range(pods)))
 
-    def exists(selector):
-        return api.list("Pod", "default", fieldSelector=selector, limit=1)
 
-    with api.start_scheduler(qps=100_000) as scheduler:
-        process = psutil.Process(scheduler.pid)
-        wait_for(lambda: exists("spec.nodeName!="), interval=0.05)
-        started, spent = time.perf_counter(), sum(process.cpu_times()[:2])
-        waiting = pods - len(api.placements("default", resourceVersion=0))
-        # Looking for unbound pods is costly, so it waits for the last one in the queue.
-        wait_for(lambda: api.get("Pod", f"pod-{pods - 1:06}")["spec"].get("nodeName"), 600, interval=0.05)
-        wait_for(lambda: not exists("spec.nodeName="), 600)
-        return waiting / (time.perf_counter() - started), (sum(process.cpu_times()[:2]) - spent) / waiting * 1000
+def race(planes, pods):
+    """For each control plane, while both are at work: the pods that it binds, and its scheduler's CPU seconds."""
+
+    def is_bound(api, number):
+        return api.get("Pod", f"pod-{number:06}")["spec"].get("nodeName")
+
+    def progress():
+        cpu = [sum(psutil.Process(scheduler.pid).cpu_times()[:2]) for scheduler in schedulers]
+        bound = threads.map(lambda api: len(api.placements("default", resourceVersion=0)), planes)
+        return np.array([list(bound), cpu])
+
+    with ThreadPoolExecutor() as threads, ExitStack() as stack:
+        list(threads.map(lambda api: queue(api, pods), planes))
+        schedulers = list(threads.map(lambda api: stack.enter_context(api.start_scheduler(qps=100_000)), planes))
+        wait_for(lambda: all(is_bound(api, 0) for api in planes))
+        before = progress()
+        wait_for(lambda: any(is_bound(api, pods * 9 // 10) for api in planes), 600)
+        return progress() - before
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    for name, default in {"nodes": 5000, "placeholders": 1000, "pods": 1000, "rounds": 5}.items():
+    for name, default in {"nodes": 5000, "placeholders": 1000, "pods": 1500, "rounds": 5}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
     args = parser.parse_args()
     ratios = []
-    with tempfile.TemporaryDirectory() as directory, ControlPlane(directory) as api:
-        api.create_namespace("loadaware")
-        labels = [{"pool": "general", "topology.kubernetes.io/zone": f"zone-{n % 3}"} for n in range(args.nodes)]
-        api.create_all(node(f"node-{n}", 32, "128Gi", labels=labels[n]) for n in range(args.nodes))
-        api.create_all(deployment(f"app{n}") | {"kind": "ReplicaSet"} for n in range(args.pods // REPLICAS + 1))
-        running = False
+    with tempfile.TemporaryDirectory() as directory, ControlPlane(directory) as held, ControlPlane(directory) as plain:
+        for api in (held, plain):
+            build(api, args)
+        held.create_all(map(placeholder, range(args.placeholders)))
         for _ in range(args.rounds):
-            rates = {}
-            for wanted in (running, not running):
-                if wanted and not running:
-                    api.create_all(map(placeholder, range(args.placeholders)))
-                elif running and not wanted:
-                    delete_pods(api, "loadaware")
-                running = wanted
-                rates[running], cost = schedule(api, args.pods)
-                print(
-                    f"{'with' if running else 'without'}: {rates[running]:.0f} pods/s, {cost:.2f} ms of CPU each",
-                    flush=True,
-                )
-            ratios.append(rates[True] / rates[False])
+            bound, cpu = race((held, plain), args.pods)
+            cost = cpu / bound * 1000
+            print(
+                f"with: {bound[0]:.0f} pods, {cost[0]:.2f} ms each; without: {bound[1]:.0f}, {cost[1]:.2f}", flush=True
+            )
+            ratios.append(bound[0] / bound[1])
     ratio = statistics.median(ratios)
     print(f"with placeholders over without: {ratio:.2f} ({min(ratios):.2f} to {max(ratios):.2f}), target {TARGET}")
-    return ratio < TARGET
+    return bool(ratio < TARGET)
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ import time
 
 import uvloop
 
+from loadaware.daemon.web.decisions import Decisions
 from loadaware.sim.demo.cluster import SimulatedCluster
 from tests.support import objects
 from tests.support.simulation import daemon_on, until
@@ -28,7 +29,7 @@ ROUTES = {
 
 
 def log_cost(daemon):
-    placer, log = daemon.parts.placer, daemon.parts.decisions.log
+    placer, log = daemon.parts.placer, next(job.log for job in daemon.parts.jobs if isinstance(job, Decisions))
     profile, deciding, logging = placer.profile_named(None), [], []
     placer.on_decision.clear()
 
