@@ -129,6 +129,8 @@ class Cluster:
             row = self.rows.index[name]
             self._index_images(row, old, None)
             self._describe(row, old, None)
+            # Its pods can outlive it, and keep the row. No load was measured for a node made at this time.
+            self.load.set_created_at(row, math.inf)
             self._free_if_unused(row)
 
     def set_pod(self, pod: Pod) -> None:

@@ -39,13 +39,15 @@ def pool_metrics(cluster: Cluster, pools: Pools) -> Iterator[Metric]:
         for resource, limit in pool.thresholds.items():
             threshold.add_metric([name, resource], limit)
         for resource in RESOURCES:
-            use = fresh.utilization(resource)
+            # A node that reports no size has no share.
+            sized = fresh.subset(fresh.allocatable(resource) > 0)
+            use = sized.utilization(resource)
             _add_bands(use_bands, [name, resource], 100 * use)
-            if len(fresh):
+            if len(sized):
                 mean.add_metric([name, resource], use.mean())
                 highest.add_metric([name, resource], use.max())
                 requested.add_metric(
-                    [name, resource], share(fresh.requested(resource), fresh.allocatable(resource)).mean()
+                    [name, resource], share(sized.requested(resource), sized.allocatable(resource)).mean()
                 )
         status = pool.source.status
         for kind, scores in (("resource", status.resource_node_score), ("scheduler", status.scheduler_node_score)):

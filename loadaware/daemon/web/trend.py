@@ -79,7 +79,8 @@ class Trend(Job):
             fresh = pool.nodes.subset(pool.nodes.fresh())
             for index, resource in enumerate(RESOURCES):
                 sizes = fresh.allocatable(resource) / _UNITS[resource]
-                amounts = [fresh.utilization(resource) @ sizes, fresh.threshold(resource) @ sizes, sizes.sum()]
+                used = fresh.measured(resource) @ fresh.capacity(resource) / _UNITS[resource]
+                amounts = [used, fresh.threshold(resource) @ sizes, sizes.sum()]
                 totals[index, :, point] = amounts if len(fresh) else np.nan
 
     async def _reply(self, request: web.Request) -> web.Response:
