@@ -3,8 +3,8 @@
 import numpy as np
 
 from loadaware.base.pacing import paced
+from loadaware.core.cluster.hot import STARVING
 from loadaware.core.cluster.state import Cluster
-from loadaware.core.history.starvation import SATURATED
 from loadaware.usage import queries
 from loadaware.usage.pieces import Piece
 from watcher.join import NodeIdentity, NodeIndex, host_of
@@ -36,7 +36,7 @@ class PastSaturation:
 
     async def _saturated_steps(self, piece: Piece) -> dict[str, set[int]]:
         """By node: indexes into the piece's times."""
-        found = await self._provider.cpu_above(SATURATED, piece.times[0], piece.times[-1], piece.step, LONG_TIMEOUT)
+        found = await self._provider.cpu_above(STARVING, piece.times[0], piece.times[-1], piece.step, LONG_TIMEOUT)
         index, steps_of = NodeIndex(), dict[str, set[int]]()
         async for node in paced(list(self._cluster.nodes.values()) if found else ()):
             index.add(NodeIdentity(node.name, node.addresses, provider_id=node.provider_id))

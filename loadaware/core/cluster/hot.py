@@ -18,8 +18,10 @@ from watcher.snapshot import CPU, MEMORY
 DEFAULT_THRESHOLDS: Final = {CPU: 0.8, MEMORY: 0.85}
 # A flagged node stays flagged until its use is this far below the threshold, so that the flag does not flap.
 HYSTERESIS: Final = 0.05
-# From this share of its CPU on, a node's pods get less than they want. Samples are means, so few show a full 100%.
+# From this share of allocatable CPU on, a node's pods get less than they want. Samples are means, so few show 100%.
 SATURATED: Final = 0.97
+# The same for history, as a share of capacity: the past has only that, and the nodes of those days may be gone.
+STARVING: Final = 0.95
 # Samples are stored with about seven digits, so one that equals a threshold may read as just above it.
 _ROUNDING: Final = 1e-6
 

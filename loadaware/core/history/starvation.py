@@ -1,13 +1,8 @@
 """On a saturated node a pod gets less CPU than it wants, so what it used there is only a lower bound."""
 
-from typing import Final
-
 import numpy as np
 
 from loadaware.base.arrays import FloatArray, share
-
-# The share of a node's CPU from which its pods may be waiting for more. A mean over minutes seldom reaches 1.
-SATURATED: Final = 0.95
 
 
 def unstarved(use: FloatArray, starved: FloatArray, expected: FloatArray) -> FloatArray:

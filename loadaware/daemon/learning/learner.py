@@ -14,13 +14,13 @@ from prometheus_client import CollectorRegistry
 from loadaware.base.findings import Finding
 from loadaware.base.kube.errors import KubeError
 from loadaware.base.pacing import paced
+from loadaware.core.cluster.hot import STARVING
 from loadaware.core.cluster.load import LATEST
 from loadaware.core.cluster.placeholder import is_placeholder
 from loadaware.core.cluster.records import Pod
 from loadaware.core.cluster.view import Nodes
 from loadaware.core.history.model import History
 from loadaware.core.history.owners import Census
-from loadaware.core.history.starvation import SATURATED
 from loadaware.daemon.learning.backlog import Backlog, Read
 from loadaware.daemon.learning.intake import Starved, learn, make_up_for_starvation
 from loadaware.daemon.learning.telemetry import Telemetry
@@ -157,7 +157,7 @@ class Learner:
 
     async def _starved_now(self) -> Starved:
         nodes = Nodes.all(self._cluster)
-        saturated = np.maximum(nodes.measured(CPU, LATEST), nodes.measured(CPU, WINDOWS[0])) >= SATURATED
+        saturated = np.maximum(nodes.measured(CPU, LATEST), nodes.measured(CPU, WINDOWS[0])) >= STARVING
         pods_on = (self._cluster.pods_on.get(row, {}) for row in nodes.rows[saturated].tolist())
         return [[(pod.namespace, pod.name) async for pods in paced(pods_on) for pod in pods.values()]]
 

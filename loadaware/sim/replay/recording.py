@@ -11,7 +11,8 @@ import numpy as np
 from loadaware.base.arrays import BoolArray, FloatArray, IntArray
 from loadaware.base.errors import ConfigError
 from loadaware.base.findings import listing
-from loadaware.core.history.starvation import SATURATED, unstarved
+from loadaware.core.cluster.hot import STARVING
+from loadaware.core.history.starvation import unstarved
 from loadaware.sim.replay.record_evidence import Evidence
 from loadaware.sim.replay.record_specs import Shape, Specs
 from loadaware.sim.replay.record_tables import Points, Table
@@ -280,7 +281,7 @@ class Recording:
 
     def _make_up_for_starvation(self) -> None:
         cores = [self._nodes[name].size.get(CPU) if name in self._nodes else None for name in self._node_names.tolist()]
-        saturated = self._node_cores >= SATURATED * np.array([size or np.inf for size in cores], np.float32)[:, None]
+        saturated = self._node_cores >= STARVING * np.array([size or np.inf for size in cores], np.float32)[:, None]
         starved = defaultdict[int, list[int]](list)
         for pod in np.flatnonzero(saturated.max(axis=1)[self._pod_node] & (self._last >= 0)).tolist():
             starved[self._pod_row.item(pod)].append(pod)
