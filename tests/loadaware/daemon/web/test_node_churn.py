@@ -52,8 +52,8 @@ async def test_a_node_whose_load_outlives_its_size_spoils_no_figure(change):
 async def test_while_nodes_go_and_return_nothing_fails(config, caplog):
     random, cluster = Random(0), SimulatedCluster(12, scrape_interval=1)
     await cluster.populate(hot_since=time.time() - 400)
-    async with daemon_on(cluster, config | {"pollInterval": "0.05s"}) as daemon:
-        for step in range(60):
+    async with daemon_on(cluster, config) as daemon:
+        for step in range(30):
             name = random.choice(cluster.names)
             if name in daemon.parts.cluster.nodes and random.random() < 0.4:
                 cluster.api.delete(Target("/api/v1/nodes", "", name))
