@@ -1,10 +1,10 @@
 """The scenario file: a cluster, each workload's use over time, and a stream of pods. docs/record.md has the format."""
 
 import sys
-import zipfile
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Final, NamedTuple
 
@@ -14,10 +14,10 @@ from numpy.typing import ArrayLike, NDArray
 from loadaware.base.arrays import BoolArray, FloatArray, IntArray
 from loadaware.base.errors import ConfigError
 from loadaware.base.files import whole_file
+from loadaware.sim.replay.npz import read_arrays
 
 FORMAT_VERSION: Final = 1
 NO_NODE: Final = -1
-MAX_BYTES: Final = 2**31
 # Nodes times steps, which a replay holds several times over.
 MAX_CELLS: Final = 2**25
 # Workloads or containers times steps: 14 days of 30,000. Four such arrays are what `record` can hold in 4 GiB.
@@ -28,6 +28,7 @@ _DEFAULT_START: Final = 1_704_067_200
 _MOST_CORES: Final = 1e6
 _MOST_MEMORY: Final = 2.0**50
 _LONGEST_NAME: Final = 512
+_MOST_NAME_BYTES: Final = 2**27
 _QOS_CLASSES: Final = ("", "Guaranteed", "Burstable", "BestEffort")
 
 Names = NDArray[np.str_]
@@ -167,33 +168,9 @@ _KINDS: Final = {
 
 def load_scenario(path: Path) -> Scenario:
     try:
-        return scenario_from(_read_arrays(path))
+        return scenario_from(read_arrays(path, _LAYOUTS, partial(_check_form, sizes={})))
     except ConfigError as error:
         raise ConfigError(f"{path}: {error}") from None
-
-
-def _read_arrays(path: Path) -> dict[str, NDArray[Any]]:
-    """Anyone may have made the file, so it must not unpack to more than `MAX_BYTES`."""
-    arrays, what = {}, "not an .npz file"
-    try:
-        with zipfile.ZipFile(path) as archive:
-            members = {name: archive.getinfo(f"{name}.npy") for name in _LAYOUTS if f"{name}.npy" in archive.namelist()}
-            if sum(member.file_size for member in members.values()) > MAX_BYTES:
-                raise ConfigError(f"unpacks to more than the limit of {MAX_BYTES // 2**20:,} MiB")
-            for name, member in members.items():
-                what = f"cannot read {name}"
-                # zipfile stops at the stated size only for these.
-                if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-                    raise ValueError("it is compressed in a way that NumPy does not write")
-                with archive.open(member) as file:
-                    arrays[name] = np.lib.format.read_array(file, allow_pickle=False)
-    except ConfigError:
-        raise
-    # An array's header is a Python literal, and zipfile has errors of its own, so damage can raise nearly anything.
-    except Exception as error:
-        reason = error.strerror if isinstance(error, OSError) else None
-        raise ConfigError(reason or f"{what}: {' '.join(str(error).split())[:200]}") from None
-    return arrays
 
 
 def save_scenario(scenario: Scenario, path: Path) -> None:
@@ -253,31 +230,34 @@ def _most_cells(axis: str) -> int:
     return MAX_CELLS if axis == "nodes" else _MAX_USE_CELLS
 
 
-def _check_form(name: str, array: NDArray[Any], sizes: dict[str, int]) -> None:
+def _check_form(name: str, dtype: np.dtype[Any], shape: tuple[int, ...], sizes: dict[str, int]) -> None:
     """Notes the length of each axis in `sizes`."""
-    layout, dtype, shape = _LAYOUTS[name], array.dtype, array.shape
+    layout = _LAYOUTS[name]
     kinds, words = _KINDS[layout.holds]
     if len(shape) != len(layout.axes):
         wanted = f"have the shape [{', '.join(layout.axes)}]" if layout.axes else "be a single value"
-        raise ConfigError(f"{name} must {wanted}, but has the shape {list(shape)}")
+        raise ConfigError(f"{name} must {wanted}, but has the shape {str(list(shape))[:80]}")
     # An empty list has no type of its own.
     if dtype.kind not in kinds and all(shape):
         raise ConfigError(f"{name} must hold {words}, not {dtype.name}")
     for axis, length in zip(layout.axes, shape, strict=True):
-        if length == 0 and axis != "containers":
+        if length < 0 or (length == 0 and axis != "containers"):
             raise ConfigError(f"{name} has no {axis}")
-        check_size(axis, length)
+        check_size(axis, min(length, sys.maxsize))
         if sizes.setdefault(axis, length) != length:
             raise ConfigError(f"{name} has {length:,} {axis}, but the arrays before it have {sizes[axis]:,}")
     if len(shape) == 2:
         check_size(layout.axes[0], *shape)
-    if layout.holds is str and (width := dtype.itemsize // 4) > _LONGEST_NAME:
-        raise ConfigError(f"{name} holds text of {width:,} characters; the limit is {_LONGEST_NAME}")
+    if layout.holds is str:
+        # Every name takes the room of the longest.
+        width, most = dtype.itemsize // 4, min(_LONGEST_NAME, _MOST_NAME_BYTES // 4 // max(shape[0], 1))
+        if width > most:
+            raise ConfigError(f"{name} holds text of {width:,} characters; the limit is {most}")
 
 
 def _checked(name: str, given: ArrayLike, sizes: dict[str, int]) -> Any:
     array, layout = np.asarray(given), _LAYOUTS[name]
-    _check_form(name, array, sizes)
+    _check_form(name, array.dtype, array.shape, sizes)
     if not array.size:
         return np.zeros(array.shape, layout.holds)
     if layout.holds is str:

@@ -1,4 +1,5 @@
 import io
+import tracemalloc
 import zipfile
 from dataclasses import fields
 from pathlib import Path
@@ -9,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from loadaware.base.errors import ConfigError
+from loadaware.sim.replay import npz
 from loadaware.sim.replay.resizing import fewer_nodes, with_nodes
 from loadaware.sim.replay.scenario import load_scenario, save_scenario, scenario_from
 from loadaware.sim.replay.synthetic import synthetic_scenario
@@ -105,7 +107,7 @@ def test_other_number_types_and_ends_past_the_last_step_mean_the_same():
     ("change", "message"),
     [
         ({"format_version": 2}, "format_version is 2, and this release reads up to 1"),
-        ({"cpu": np.array([[object()]])}, "cannot read cpu: Object arrays cannot be loaded"),
+        ({"cpu": np.array([[object()]])}, "cpu must hold numbers, not object"),
         ({"cpu": [1, 2, 3]}, r"cpu must have the shape \[workloads, steps\], but has the shape \[3\]"),
         ({"cpu": [[1, 2, 3], [1, np.nan, 1]]}, r"cpu\[1, 1\] is nan; it must be from 0"),
         ({"mem": np.ones((2, 4))}, "mem has 4 steps, but the arrays before it have 3"),
@@ -162,28 +164,33 @@ def header(descr, shape):
 
 
 @pytest.mark.parametrize(
-    ("data", "method", "message"),
+    ("name", "data", "method", "message"),
     [
-        (header("<f8", (10**7, 10**7)), zipfile.ZIP_STORED, "cannot read cpu"),
-        (header("<f8", (10**400, 1)), zipfile.ZIP_STORED, "cannot read cpu"),
-        (header("<f8", (-1, -1)), zipfile.ZIP_STORED, "cannot read cpu"),
-        (header("<f8", (1,) * 2000), zipfile.ZIP_STORED, "cannot read cpu"),
-        (header("<f8", "{[]}"), zipfile.ZIP_STORED, "cannot read cpu"),
-        (header("<f8", "-" * 9000 + "1"), zipfile.ZIP_STORED, "cannot read cpu"),
-        (header(("<f8", (10**6,)), (2, 3)), zipfile.ZIP_STORED, "cannot read cpu"),
-        (header("<U0", (10**7, 10**7)), zipfile.ZIP_STORED, "cpu must hold numbers"),
-        (np.lib.format.magic(2, 0) + b"\xff" * 4, zipfile.ZIP_DEFLATED, "cannot read cpu"),
-        (header("<f8", (2, 3)), zipfile.ZIP_LZMA, "compressed in a way that NumPy does not write"),
-        (header("<f8", (2, 3)), zipfile.ZIP_BZIP2, "compressed in a way that NumPy does not write"),
+        ("cpu", header("<f8", (10**7, 10**7)), zipfile.ZIP_STORED, "10,000,000 workloads are more than the limit"),
+        ("cpu", header("<f8", (10**400, 1)), zipfile.ZIP_STORED, "workloads are more than the limit"),
+        ("cpu", header("<f8", (-1, -1)), zipfile.ZIP_STORED, "cpu has no workloads"),
+        ("cpu", header("<f8", (1,) * 2000), zipfile.ZIP_STORED, "cpu must have the shape"),
+        ("cpu", header("<f8", "{[]}"), zipfile.ZIP_STORED, "cannot read cpu"),
+        ("cpu", header("<f8", "-" * 9000 + "1"), zipfile.ZIP_STORED, "cannot read cpu"),
+        ("cpu", header(("<f8", (10**6,)), (2, 3)), zipfile.ZIP_STORED, "cpu must hold numbers"),
+        ("cpu", np.lib.format.magic(2, 0) + b"\xff" * 4, zipfile.ZIP_DEFLATED, "cannot read cpu"),
+        ("cpu", header("<f8", (2, 3)), zipfile.ZIP_LZMA, "compressed in a way that NumPy does not write"),
+        ("cpu", header("<f8", (2, 3)), zipfile.ZIP_BZIP2, "compressed in a way that NumPy does not write"),
+        ("node_name", header("<U25000", (10_000,)), zipfile.ZIP_DEFLATED, "25,000 characters; the limit is 512"),
+        ("workload_name", header("<U512", (100_000,)), zipfile.ZIP_DEFLATED, "512 characters; the limit is 335"),
     ],
     ids=lambda value: value[:30] if isinstance(value, str) else "",
 )
-def test_a_file_that_numpy_did_not_write_gets_one_line(path, data, method, message):
-    np.savez(path, **{name: array for name, array in REQUIRED.items() if name != "cpu"})
-    with zipfile.ZipFile(path, "a", method) as archive:
-        archive.writestr("cpu.npy", data + bytes(48))
-    with pytest.raises(ConfigError, match=message) as caught:
-        load_scenario(path)
+def test_a_hostile_file_gets_one_line_and_no_memory(path, name, data, method, message):
+    with zipfile.ZipFile(path, "w", method) as archive:
+        archive.writestr(f"{name}.npy", data + bytes(2**23 if method == zipfile.ZIP_DEFLATED else 48))
+    tracemalloc.start()
+    try:
+        with pytest.raises(ConfigError, match=message) as caught:
+            load_scenario(path)
+        assert tracemalloc.get_traced_memory()[1] < 2**22
+    finally:
+        tracemalloc.stop()
     assert "\n" not in str(caught.value) and len(str(caught.value)) < len(str(path)) + 250
 
 
@@ -192,7 +199,7 @@ def test_sizes_past_the_limits_are_refused(path, monkeypatch):
     np.savez_compressed(path, **REQUIRED | long | {"node_cpu": np.ones(1000), "node_mem": np.ones(1000)})
     with pytest.raises(ConfigError, match="1,000 nodes times 50,000 steps"):
         load_scenario(path)
-    monkeypatch.setattr("loadaware.sim.replay.scenario.MAX_BYTES", 2**20)
+    monkeypatch.setattr(npz, "MAX_BYTES", 2**20)
     with pytest.raises(ConfigError, match="unpacks to more than the limit of 1 MiB"):
         load_scenario(path)
 
