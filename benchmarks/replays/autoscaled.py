@@ -24,14 +24,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks.replays.hot_minutes import draw_scenario, span
+from benchmarks.replays.hot_minutes import drawn, span
 from loadaware.cli.client import print_table
 from loadaware.config.loader import config_from
 from loadaware.core.cluster.hot import DEFAULT_THRESHOLDS
 from loadaware.sim.replay.autoscaler import Autoscaler
 from loadaware.sim.replay.logs import node_log, stays_log
 from loadaware.sim.replay.policies import STOCK, YOURS, Policy, baseline, with_eviction, with_floor
-from loadaware.sim.replay.scenario import load_scenario, save_scenario
+from loadaware.sim.replay.scenario import save_scenario
 from loadaware.sim.replay.simulation import Simulation
 
 
@@ -91,8 +91,7 @@ def as_cool(stock, hot):
 
 def compare(args, name, trace, seed):
     case = CASES[name]
-    with tempfile.TemporaryDirectory() as scratch:
-        scenario = load_scenario(draw_scenario(args.data, f"{trace} {case.flags}", seed, scratch))
+    scenario = drawn(args.data, f"{trace} {case.flags}", seed)
 
     def figures(label, scenario, policy):
         key = f"{name} {trace} {seed} {label}"

@@ -12,8 +12,7 @@ import os
 import sys
 from pathlib import Path
 
-from benchmarks.replays.hot_minutes import span
-from benchmarks.replays.replay_eviction import drawn
+from benchmarks.replays.hot_minutes import drawn, span
 from loadaware.config.loader import config_from
 from loadaware.core.history import checkpoint
 from loadaware.core.history.periods import Periods

@@ -44,6 +44,11 @@ def draw_scenario(data, draw, seed, folder, copies=1):
     return path
 
 
+def drawn(data, draw, seed):
+    with tempfile.TemporaryDirectory() as scratch:
+        return load_scenario(draw_scenario(data, draw, seed, scratch))
+
+
 def judged(data, draw, seed, name):
     policy = Policy(name, name, config_from(OWN[name])) if name in OWN else baseline(name)
     with tempfile.TemporaryDirectory() as scratch:

@@ -7,14 +7,12 @@ FOLDER is that of `hot_minutes`.
 
 import argparse
 import os
-import tempfile
 from pathlib import Path
 
-from benchmarks.replays.hot_minutes import draw_scenario
+from benchmarks.replays.hot_minutes import drawn
 from loadaware.cli.client import print_table
 from loadaware.config.loader import config_from
 from loadaware.sim.replay.policies import Policy, baseline
-from loadaware.sim.replay.scenario import load_scenario
 from loadaware.sim.replay.simulation import Simulation
 
 # Twice the usual nodes, as an autoscaler would offer: packing needs nodes that it can leave empty.
@@ -40,8 +38,7 @@ def main():
         [],
     )
     for draw in DRAWS:
-        with tempfile.TemporaryDirectory() as scratch:
-            scenario = load_scenario(draw_scenario(Path(data), draw, seed, scratch))
+        scenario = drawn(Path(data), draw, seed)
         for policy in policies:
             found = Simulation(scenario, policy).run().figures
             figures = found.mean_nodes_in_use, found.hot_node_minutes, found.saturated_node_minutes, found.unplaced_pods

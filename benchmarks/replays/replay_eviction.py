@@ -9,19 +9,17 @@ import argparse
 import json
 import os
 import sys
-import tempfile
 from dataclasses import asdict
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
-from benchmarks.replays.hot_minutes import HOT, UNPLACED, draw_scenario, span
+from benchmarks.replays.hot_minutes import HOT, UNPLACED, drawn, span
 from benchmarks.replays.memory_leaks import NODES, LeakingCluster
 from loadaware.cli.client import print_table
 from loadaware.config.loader import load_config
 from loadaware.core.cluster.hot import DEFAULT_THRESHOLDS
 from loadaware.sim.replay.policies import WITH_DESCHEDULER, WITH_EVICTION, YOURS, Policy, baseline, with_descheduler
-from loadaware.sim.replay.scenario import load_scenario
 from loadaware.sim.replay.simulation import Simulation
 
 
@@ -40,11 +38,6 @@ TARGETS = {
     "google2011 --spiky": Target(2, 2, None),
 }
 LEAKS = "leaks"
-
-
-def drawn(data, draw, seed):
-    with tempfile.TemporaryDirectory() as scratch:
-        return load_scenario(draw_scenario(data, draw, seed, scratch))
 
 
 def replay(args, draw, seed, kept):
