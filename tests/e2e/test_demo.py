@@ -59,7 +59,7 @@ def test_with_enforce_the_pod_really_moves_and_ctrl_c_stops_it(tmp_path):
     wait_for(lambda: "or open" in demo.log(), what="the end of the story")
     # The load wanders with the clock, so cooling the node takes one pod or two.
     moved = wait_for(lambda: [each for each in demo.get("/api/v1/evictions").json()["recent"] if each["landedOn"]])
-    assert all(each["node"] == "node-07" != each["landedOn"] for each in moved)
+    assert len(moved) <= 2 and all(each["node"] == "node-07" != each["landedOn"] for each in moved)
 
     taken = run_loadaware("demo", "--listen", demo.address, "--nodes", 1, check=False)
     assert taken.returncode == 1 and "cannot listen" in taken.stderr and "Traceback" not in taken.stderr

@@ -144,6 +144,14 @@ async def test_metrics_server_without_a_list_of_nodes_names_the_right_to_grant(s
     assert "Grant get and list on nodes" in faults(watcher, "auth")[0]
 
 
+async def test_metrics_server_says_how_long_its_cpu_rate_averages_over(serve, watch):
+    source = await serve(FakeMetricsServer())
+    source.set("n1", 0.5)
+    watcher = await watch(source, nodes("n1"))
+    await watcher.poll()
+    assert watcher.snapshot.signals[CPU].smoothing == 20.05
+
+
 async def test_metrics_server_drops_only_the_node_with_a_bad_entry(serve, watch):
     def spoil(_request, body):
         body["items"][0]["usage"]["cpu"] = "lots"
