@@ -74,7 +74,7 @@ class Webhook:
         return listening(app, host, port, ssl_context=tls, trusted_prefix=None)
 
     async def _review(self, call: web.Request) -> web.Response:
-        # After an error, the API server admits the pod as it is.
+        # After an error, the API server admits the pod as it is, unless it is a gang's member.
         with self._reviews["unreadable"].count_exceptions(web.HTTPException), bad_request_on_error():
             request = decode(await read_body(call, _MAX_REVIEW_BYTES), _Review).request
             patch = self._patch(call.path, request)
