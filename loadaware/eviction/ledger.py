@@ -117,10 +117,14 @@ class Ledger(msgspec.Struct):
         return Payoff(*map(fmean, zip(*self.payoffs, strict=True))) if self.payoffs else Payoff(0.0, 0.0)
 
     def strike(self, workload: str, reason: str, now: float, first_pause: float) -> None:
-        """Leave the workload alone, for twice as long as the last time."""
-        strikes = self.backoffs[workload].strikes if workload in self.backoffs else 0
-        pause = min(first_pause * 2 ** min(strikes, 30), LONGEST_BACKOFF)
-        self._back_off(workload, Backoff(now + pause, reason, strikes + 1))
+        """Leave the workload alone, for twice as long as the last time.
+
+        Nothing is evicted during a pause, so a strike within one is for the same moves, and only starts it again.
+        """
+        old = self.backoffs.get(workload, Backoff(0.0, ""))
+        strikes = max(old.strikes, 1) if old.until > now else old.strikes + 1
+        pause = min(first_pause * 2 ** min(strikes - 1, 30), LONGEST_BACKOFF)
+        self._back_off(workload, Backoff(max(now + pause, old.until), reason, strikes))
 
     def postpone(self, workload: str, reason: str, until: float) -> None:
         """As `strike`, for what is not the workload's fault."""

@@ -14,13 +14,14 @@ from loadaware.core.cluster.hot import above
 from loadaware.core.cluster.leaving import leaving
 from loadaware.core.cluster.load import RESOURCES
 from loadaware.core.cluster.records import Pod
+from loadaware.core.cluster.rows import BLANK_ROW
 from loadaware.core.cluster.state import Cluster
 from loadaware.core.cluster.usage import Usage
 from loadaware.core.cluster.view import Nodes
 from loadaware.core.scoring.plugin import Context, Plugin, Rejection
 from loadaware.eviction.ledger import Eviction
 
-# Worse than any overload, so that the source is the very last resort.
+# Worse than any overload, so that a replacement's own source is its very last resort.
 _SOURCE_SEVERITY: Final = 1000.0
 _LEAVING_SEVERITY: Final = 100.0
 # A node that has just dipped is no cooler than its mean over this window.
@@ -83,12 +84,33 @@ class Replacements(Plugin[Settings]):
         evictions = self._by_workload.get(pod.workload)
         if not evictions:
             return
-        sources = self._cluster.rows.find([eviction.node for eviction in evictions if eviction.avoided])
-        at_source = np.isin(nodes.rows, sources[sources > 0])
-        worst = np.full(len(nodes), _SOURCE_SEVERITY)
-        yield Rejection(at_source, "a pod of this workload was just evicted from it", worst)
-        if replaced := self._replaced_by(pod):
+        replaced = self._replaced_by(pod)
+        severity = self._fullness_of_sources([eviction for eviction in evictions if eviction.avoided])
+        if replaced and replaced.avoided:
+            severity[self._cluster.rows.find([replaced.node])] = _SOURCE_SEVERITY
+        # Sources that were deleted, and nodes that we have not seen yet.
+        severity[BLANK_ROW] = 0
+        severity = severity.take(nodes.rows)
+        yield Rejection(above(severity, 1), "a pod of this workload was just evicted from it", severity)
+        if replaced:
             yield from unsuitable_nodes(nodes, replaced.arriving, replaced.ceilings)
+
+    def _fullness_of_sources(self, evictions: Sequence[Eviction]) -> FloatArray:
+        """By row: a source's load if it got a pod like its victim again, as a multiple of the ceiling.
+
+        A source with room must stay open, or a rollout or a drain would crowd the workload onto the other nodes.
+        """
+        sources = Nodes.named(self._cluster, [eviction.node for eviction in evictions])
+        by_row = np.zeros(len(self._cluster.rows.names))
+        for index, resource in enumerate(RESOURCES):
+            # The relief has to show in the metrics: on a saturated node, other pods take up the room.
+            used = np.fmax(sources.used(resource), sources.utilization(resource) * sources.allocatable(resource))
+            used += [eviction.usage.of(resource) for eviction in evictions]
+            level = share(used, sources.allocatable(resource), otherwise=_SOURCE_SEVERITY)
+            # Unknown is never idle.
+            level[~sources.fresh(resource)] += 1
+            np.maximum.at(by_row, sources.rows, level / [eviction.ceilings[index] for eviction in evictions])
+        return by_row
 
     def placed(self, pod: Pod, row: int) -> None:
         if pod.workload in self._by_workload and (eviction := self._replaced_by(pod)):

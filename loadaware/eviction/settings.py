@@ -54,7 +54,7 @@ class EvictionSettings(Settings):
         default=300, le=1800, description="The least time for which a node's relief is counted in full"
     )
     avoid_for: Duration = Field(
-        default=600, le=HOUR, description="How long a workload's new pods are kept off the node that it left"
+        default=600, le=HOUR, description="The longest that a workload's new pods avoid the node that it left"
     )
     replacement_timeout: Duration = Field(default=600, le=1800)
     bounce_window: Duration = Field(

@@ -6,6 +6,7 @@ from pathlib import Path
 import msgspec
 import pytest
 
+from loadaware.core.cluster.holds import Estimate
 from loadaware.core.cluster.view import Nodes
 from loadaware.eviction.ledger import Ledger, Payoff, decode_ledger
 from loadaware.eviction.report import mismatches
@@ -50,6 +51,60 @@ def test_the_default_thresholds_do_not_mismatch():
 def test_the_source_is_still_better_than_no_node():
     world, victim = after_an_eviction()
     assert world.place(world.successor(victim), ["hot"]) == "hot"
+
+
+def test_the_replacement_avoids_its_source_though_that_has_room_again():
+    world, victim = after_an_eviction()
+    world.measure("hot", cpu=0.2)
+    assert world.rejections(world.successor(victim)) == {"hot": "a pod of this workload was just evicted from it"}
+
+
+def sibling(world, cpu="2"):
+    """A new pod of the evicted workload that replaces no victim: it was scaled up, rolled out or drained."""
+    return world.add_pod("web-more", cpu=cpu, owner=("ReplicaSet", "web"))
+
+
+def after_the_replacement(config=None):
+    world, victim = after_an_eviction(config=config)
+    world.start(world.successor(victim), "b")
+    world.review()
+    world.advance(300)
+    return world
+
+
+@pytest.mark.parametrize("config", [None, only("TargetLoadPacking")], ids=["default", "without a filter"])
+def test_a_workload_does_not_overload_other_nodes_while_its_source_has_room(config):
+    world = after_the_replacement(config)
+    world.measure_all({"hot": 0.2, "b": 0.7, "c": 0.7})
+    world.review()
+    assert world.place(sibling(world)) == "hot"
+
+
+def test_a_workload_avoids_its_source_until_the_metrics_show_room():
+    """A hold for load that has left is only a promise: a saturated node's other pods take up the room."""
+    world, victim = after_an_eviction()
+    world.start(world.successor(victim), "b")
+    left = Estimate(-4000, 0, "history")
+    world.cluster.holds.add("a neighbour", world.cluster.rows.index["hot"], left, requests=(0, 0))
+    world.review()
+    assert world.rejections(sibling(world, "100m")) == {"hot": "a pod of this workload was just evicted from it"}
+    world.measure("hot", cpu=0.4)
+    assert world.rejections(sibling(world, "100m")) == {}
+
+
+def test_a_source_without_fresh_metrics_is_not_taken_to_have_room():
+    world = after_the_replacement()
+    world.measure("hot", cpu=0.1)
+    world.advance(250, resample=False)
+    assert world.rejections(sibling(world, "100m")) == {"hot": "a pod of this workload was just evicted from it"}
+
+
+@pytest.mark.parametrize(("others", "picked"), [(0.7, "b"), (0.95, "hot")])
+def test_when_no_node_has_room_the_source_is_weighed_like_any_other(others, picked):
+    world = after_the_replacement()
+    world.measure_all({"hot": 0.7, "b": others, "c": 1.0})
+    world.review()
+    assert world.place(sibling(world)) == picked
 
 
 def test_the_replacement_is_sized_by_its_victim_and_not_by_its_requests():
@@ -152,6 +207,17 @@ def test_a_workload_that_bounces_is_backed_off(lands_on):
     assert world.moves()
 
 
+def test_replacements_that_bounce_together_count_as_one_strike():
+    world = HotWorld(hot=0.85, b=0.1, c=0.1)
+    for n in range(10):
+        world.run(f"web-{n}", "hot", 0.06, app="web")
+    for victim in world.evict():
+        world.start(world.successor(victim), "b")
+    world.measure("b", cpu=0.8)
+    assert world.review() == ["bounced"] * 2
+    assert [backoff.until - world.now for backoff in world.evictor.ledger.backoffs.values()] == [1800]
+
+
 @pytest.mark.parametrize("leaves", ["drained", "deleted"])
 def test_a_workload_whose_replacement_an_autoscaler_drains_is_backed_off(leaves):
     world, victim = after_an_eviction()
@@ -184,15 +250,25 @@ def test_moves_stop_once_one_has_left_its_node_as_hot_as_it_was(resource, afterw
 
 
 def test_pauses_double_up_to_a_day_and_the_ledger_stays_bounded():
-    ledger, pauses = Ledger(), []
+    ledger, pauses, now = Ledger(), [], 0
     for _ in range(8):
-        ledger.strike("w", "", 0, 1800)
-        pauses.append(ledger.backoffs["w"].until / 3600)
+        for _ in range(3):
+            ledger.strike("w", "", now, 1800)
+        pauses.append((ledger.backoffs["w"].until - now) / 3600)
+        now = ledger.backoffs["w"].until
     assert pauses == [0.5, 1, 2, 4, 8, 16, 24, 24]
     for n in range(1000):
         ledger.postpone(f"other-{n}", "", 60 + n)
     assert len(ledger.backoffs) == 300
     assert "w" in ledger.backoffs
+
+
+@pytest.mark.parametrize(("postponed", "until"), [(60, 1800), (7200, 7200)])
+def test_a_strike_counts_during_a_postponement_and_does_not_shorten_it(postponed, until):
+    ledger = Ledger()
+    ledger.postpone("w", "", postponed)
+    ledger.strike("w", "", 0, 1800)
+    assert (ledger.backoffs["w"].until, ledger.backoffs["w"].strikes) == (until, 1)
 
 
 @pytest.mark.parametrize("pending", [True, False], ids=["unschedulable", "scaled down"])
