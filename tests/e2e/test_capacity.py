@@ -19,7 +19,7 @@ QUICK = {
     "evictAfter": "1s",
     "pollInterval": "0.5s",
     "history": {"interval": "2s"},
-    "eviction": {"minPodAge": "1s", "cooldown": "2s"},
+    "eviction": {"minPodAge": "1s", "cooldown": "2s", "backoff": "10s"},
 }
 
 
@@ -49,6 +49,8 @@ def test_a_pool_follows_its_load_though_its_requests_fill_two_nodes(
     api.create_all([group_node(f"first-{number}") for number in range(6)])
     api.start_scheduler()
     load = Load(api, prometheus.exporter, "shop", cores=0.9)
+    # The quick run gives up before pytest's timeout does, which would hide what it last saw.
+    patience = 120 if timing else 300
 
     def floor():
         return (release.get("Deployment", DEPLOYMENT) or {}).get("spec", {}).get("replicas")
@@ -90,14 +92,14 @@ def test_a_pool_follows_its_load_though_its_requests_fill_two_nodes(
             load.cores = 1.8
             wait_for(lambda: len(load.demand) == MAXIMUM, 90, "the pool to grow")
             arrived = time.monotonic()
-            wait_for(lambda: is_settled([MAXIMUM]), 300, "the load to spread over the new nodes")
+            wait_for(lambda: is_settled([MAXIMUM]), patience, "the load to spread over the new nodes")
             print(f"The load was spread {time.monotonic() - arrived:.0f} s after the last node came.")
             assert (
                 "shop/search, which requests 0.3 cores a pod" in run_loadaware("capacity", "--url", replica.url).stdout
             )
 
             load.cores = 0.9
-            wait_for(lambda: is_settled(range(5, 8)), 300, "the pool to shrink")
+            wait_for(lambda: is_settled(range(5, 8)), patience, "the pool to shrink")
             assert (min(load.sizes), max(load.sizes)) in ((5, MAXIMUM), (6, MAXIMUM))
             replica.assert_never_refused()
 

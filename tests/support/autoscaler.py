@@ -118,7 +118,11 @@ class StandIn:
         pods = [pod for pod in pods if pod["spec"].get("nodeSelector", {}).items() <= GROUP.items()]
         on = {node["metadata"]["name"]: [] for node in self._api.list("Node")}
         for pod in pods:
-            on.get(pod["spec"].get("nodeName"), []).append(pod)
+            if (node := pod["spec"].get("nodeName")) in on:
+                on[node].append(pod)
+            elif node:
+                # It was bound while its node was drained. A cluster's pod garbage collector does this, a minute later.
+                self._delete(pod)
         waiting = [pod for pod in pods if "nodeName" not in pod["spec"]]
         unplaced = _pack(waiting, on)
         for _ in filter(_is_unschedulable, unplaced):
@@ -132,9 +136,12 @@ class StandIn:
     def _drain(self, name):
         self._api.patch("Node", name, {"spec": {"taints": [_DRAINING]}})
         for pod in self._api.list("Pod", fieldSelector=f"spec.nodeName={name}"):
-            with suppress(ApiError):
-                self._api.delete("Pod", pod["metadata"]["name"], pod["metadata"]["namespace"])
+            self._delete(pod)
         self._api.delete("Node", name)
+
+    def _delete(self, pod):
+        with suppress(ApiError):
+            self._api.delete("Pod", pod["metadata"]["name"], pod["metadata"]["namespace"])
 
 
 def _pack(pods, on):
