@@ -276,11 +276,14 @@ def test_the_follower_keeps_the_replacement_off_the_leaders_source(cluster, star
     cluster.heat(0.2)
     wait_for(lambda: follower.nodes()["hot"]["cpu"] < 0.3)
 
-    def refusals(app):
-        question = {"Pod": objects.pod(f"{app}-new", owner=("ReplicaSet", app)), "NodeNames": ["hot", "b", "c"]}
+    def refusals(app, age=-1):
+        """A replacement is known by being newer than the victim's siblings, and creation times are whole seconds."""
+        pod = objects.pod(f"{app}-aged-{age}", owner=("ReplicaSet", app))
+        pod["metadata"]["creationTimestamp"] = objects.timestamp(time.time() - age)
+        question = {"Pod": pod, "NodeNames": ["hot", "b", "c"]}
         return follower.post("/extender/filter", question).json().get("FailedAndUnresolvableNodes") or {}
 
-    assert refusals("other") == {}
+    assert refusals("other") == refusals("web", age=3600) == {}
     assert refusals("web") == {"hot": "Eviction: a pod of this workload was just evicted from it"}
     assert follower.metric("loadaware_evictions_total") == 0
     # With no --advertise-address it cannot pass the question on.
